@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034
+#
+# Paths and small helpers that every script shares.
+
+set -euo pipefail
+
+top=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+cache=${UNCORE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/amd-uncore-rs}
+# Build products are judged stale by time stamp, so checkouts cannot share them.
+objects=$cache/objects/$(sha256sum <<<"$top" | cut -c1-12)
+
+say() {
+	printf '%s: %s\n' "${0##*/}" "$*" >&2
+}
+
+die() {
+	say "$@"
+	exit 1
+}
+
+# quietly LOG COMMAND...: runs COMMAND and shows its output only if it fails.
+quietly() {
+	local log=$1
+	shift
+	"$@" >"$log" 2>&1 </dev/null && return
+	tail -n 100 "$log" >&2
+	die "'$*' failed; the whole log is $log"
+}
+
+# once DIRECTORY FUNCTION [ARGUMENT...]: has FUNCTION fill DIRECTORY unless an
+# earlier run finished doing so. An interrupted run is started afresh, and a
+# concurrent one is waited for.
+once() {
+	local directory=$1 fill=$2
+	shift 2
+	[[ -e $directory/.complete ]] && return
+	mkdir -p "$(dirname "$directory")"
+	(
+		flock 9
+		[[ -e $directory/.complete ]] && exit
+		rm -rf "$directory"
+		mkdir "$directory"
+		"$fill" "$directory" "$@"
+		touch "$directory/.complete"
+	) 9>"$directory.lock"
+}
+
+# require_root ARGUMENT...: restarts the calling script inside the Debian root.
+require_root() {
+	[[ -n ${UNCORE_ROOT:-} ]] || exec "$top/scripts/in-root" "$(realpath "$0")" "$@"
+}
