@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The guest's command for driving and inspecting the model.
+
+use anyhow::{bail, ensure, Context, Result};
+use lexopt::prelude::*;
+use model::{cpuid, hypercall, parse};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+usage: model inject KIND COUNT [--cpu N] [--channel N] [--slice N] [--remote] [--write]
+       model stream SIZE [--write] [--cpu N]
+       model stats | registers | writes
+
+KIND: dram-read dram-write dram-activate dram-precharge umc-clock umc-data-slots
+      l3-hit l3-miss l3-miss-latency l3-miss-sampled
+      link-in link-out dma-read dma-write core-in core-out
+";
+
+/// A stream cycles through this much memory: enough to miss the L3 every time,
+/// and little enough that the kernel's clearing of it hardly shows.
+const WINDOW: u64 = 4 * cpuid::L3_BYTES as u64;
+
+#[repr(align(64))]
+struct Line(u64);
+
+fn pin(cpu: usize) -> Result<()> {
+    // SAFETY: All zeros is the empty set, `CPU_SET` checks its index, and the
+    // size passed is the set's.
+    let status = unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(cpu, &mut set);
+        libc::sched_setaffinity(0, size_of_val(&set), &set)
+    };
+    ensure!(
+        status == 0,
+        "cannot run on CPU {cpu}; choose one that is online"
+    );
+    Ok(())
+}
+
+fn stream(words: &[String]) -> Result<()> {
+    let (mut size, mut write) = (None, false);
+    let mut parser = lexopt::Parser::from_args(words);
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Long("write") => write = true,
+            Long("cpu") => {
+                pin(parse::bounded("--cpu", &parser.value()?.string()?, 0, 255)? as usize)?
+            }
+            Value(text) if size.is_none() => size = Some(parse::size(&text.string()?)?),
+            _ => bail!("{}; see model --help", argument.unexpected()),
+        }
+    }
+    let mut left = size
+        .context("stream takes a size, as in: model stream 64M")?
+        .div_ceil(64);
+
+    // Untouched pages all map the one page of zeros, so even reading needs this.
+    let mut window: Vec<_> = (0..left.min(WINDOW / 64)).map(Line).collect();
+    if write {
+        left -= std::hint::black_box(&window).len() as u64;
+    }
+    while left > 0 {
+        let pass = left.min(window.len() as u64);
+        for Line(word) in &mut window[..pass as usize] {
+            if write {
+                // SAFETY: The pointer comes from a mutable reference.
+                unsafe { std::ptr::write_volatile(word, left) };
+            } else {
+                // SAFETY: The pointer comes from a reference.
+                unsafe { std::ptr::read_volatile(word) };
+            }
+        }
+        left -= pass;
+    }
+    Ok(())
+}
+
+fn run(words: &[String]) -> Result<u8> {
+    let asks_help = words.iter().any(|word| word == "--help" || word == "-h");
+    let (status, reply) = match words.first().map(String::as_str) {
+        _ if asks_help => (0, USAGE.into()),
+        None => bail!("no command\n{}", USAGE.trim_end()),
+        Some("stream") => return stream(&words[1..]).map(|()| 0),
+        Some("registers" | "writes") => hypercall::call(words, 1 << 20)?,
+        // A small buffer, because filling it is traffic too.
+        Some(_) => hypercall::call(words, 2 * hypercall::REQUEST_LIMIT)?,
+    };
+    if status == hypercall::REFUSED {
+        ensure!(
+            !reply.is_empty(),
+            "the model could not reach this program's memory"
+        );
+        bail!("{}", String::from_utf8_lossy(&reply));
+    }
+    match io::stdout().write_all(&reply) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(status),
+    }
+}
+
+fn main() -> ExitCode {
+    let words = std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned());
+    ExitCode::from(run(&words.collect::<Vec<_>>()).unwrap_or_else(|error| {
+        eprintln!("model: {error}");
+        hypercall::REFUSED
+    }))
+}

@@ -1,0 +1,333 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The uncore registers of a whole machine.
+
+use crate::events::{self, Kind, Signal};
+use crate::machine::{Generation, Machine};
+use crate::topology::{Cpu, Topology};
+use std::fmt::{self, Write};
+
+const COUNT_MASK: u64 = (1 << 48) - 1;
+const UMC_OVERFLOW: u64 = 1 << 48;
+
+/// How many control writes are remembered between two calls of `take_writes`.
+const LOG_LIMIT: usize = 16384;
+
+/// A kind of counter block.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Block {
+    Fabric,
+    Cache,
+    Umc,
+}
+
+impl Block {
+    const ALL: [Self; 3] = [Self::Fabric, Self::Cache, Self::Umc];
+
+    /// Returns the first MSR, and the end of those that nothing else uses.
+    fn window(self) -> (u32, u32) {
+        match self {
+            Self::Cache => (0xc001_0230, 0xc001_0240),
+            Self::Fabric => (0xc001_0240, 0xc001_0280),
+            Self::Umc => (0xc001_0800, 0xc001_1000),
+        }
+    }
+
+    fn enable(self) -> u64 {
+        1 << if self == Self::Umc { 31 } else { 22 }
+    }
+
+    /// Returns the control bits that are not reserved.
+    fn control_bits(self, generation: Generation) -> u64 {
+        use Generation::*;
+        // The L3 has no event above 0xff, but Linux passes bits 35:32 to real
+        // chips, so they are harmless.
+        self.enable()
+            | match (self, generation) {
+                (Self::Umc, _) => 0x3ff,
+                (_, Intel | Bulldozer | Jaguar) => 0xf_0000_ffff,
+                (Self::Fabric, Zen1 | Zen2 | Zen3) => 0x1800_000f_0000_ffff,
+                (Self::Fabric, _) => 0x3f_0f00_ffff,
+                (Self::Cache, Zen1 | Zen2) => 0xff0f_000f_0000_ffff,
+                (Self::Cache, _) => 0x0307_dc0f_0000_ffff,
+            }
+    }
+
+    fn name(self, generation: Generation) -> &'static str {
+        match (self, generation >= Generation::Zen1) {
+            (Self::Fabric, true) => "df",
+            (Self::Fabric, false) => "nb",
+            (Self::Cache, true) => "l3",
+            (Self::Cache, false) => "l2",
+            (Self::Umc, _) => "umc",
+        }
+    }
+
+    fn domain(self, cpu: &Cpu) -> usize {
+        if self == Self::Cache {
+            cpu.l3
+        } else {
+            cpu.node
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counter {
+    control: u64,
+    count: u64,
+}
+
+/// An access that the chip would not allow.
+#[derive(Debug)]
+pub struct Violation(String);
+
+impl fmt::Display for Violation {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+/// Says whether an MSR could be an uncore register on some machine.
+pub fn may_be_uncore(msr: u32) -> bool {
+    (0xc001_0230..0xc001_1000).contains(&msr)
+}
+
+/// All counters of a machine. CPUs are named by their Linux numbers.
+pub struct Chip {
+    pub machine: Machine,
+    pub topology: Topology,
+    /// Indexed by block, domain and counter.
+    banks: [Vec<Vec<Counter>>; 3],
+    pub register_reads: u64,
+    pub register_writes: u64,
+    log: Vec<String>,
+    unlogged: u64,
+}
+
+impl Chip {
+    /// Returns the chip as it is after a reset.
+    pub fn new(machine: Machine, topology: Topology) -> Self {
+        let bank = |present: bool, count: u32| {
+            vec![Counter::default(); if present { count as usize } else { 0 }]
+        };
+        let v2 = machine.generation >= Generation::Zen4;
+        let ebx = || machine.nodes.iter().map(|node| node.perfmon_ebx);
+        let fabric = |ebx: u32| if v2 { ebx >> 10 & 0x3f } else { 4 };
+        let cache = if machine.generation >= Generation::Zen1 {
+            6
+        } else {
+            4
+        };
+        let banks = [
+            ebx()
+                .map(|ebx| bank(machine.perfctr_nb, fabric(ebx)))
+                .collect(),
+            vec![bank(machine.perfctr_llc, cache); machine.l3s()],
+            ebx().map(|ebx| bank(v2, ebx >> 16 & 0xff)).collect(),
+        ];
+        Self {
+            machine,
+            topology,
+            banks,
+            register_reads: 0,
+            register_writes: 0,
+            log: Vec::new(),
+            unlogged: 0,
+        }
+    }
+
+    fn bank(&mut self, block: Block, cpu: usize) -> &mut [Counter] {
+        &mut self.banks[block as usize][block.domain(&self.topology.cpus[cpu])]
+    }
+
+    /// Returns an MSR's block and counter, which may be one that the chip lacks.
+    fn locate(&mut self, cpu: usize, msr: u32) -> Option<(Block, usize)> {
+        Block::ALL.into_iter().find_map(|block| {
+            let (first, end) = block.window();
+            let index = msr.checked_sub(first)? as usize / 2;
+            (msr < end || index < self.bank(block, cpu).len()).then_some((block, index))
+        })
+    }
+
+    fn lacks(&mut self, cpu: usize, block: Block, index: usize, access: String) -> Violation {
+        let name = block.name(self.machine.generation);
+        let count = self.bank(block, cpu).len();
+        Violation(format!(
+            "CPU {cpu}: {access}: no {name} counter {index}; the chip has {count}"
+        ))
+    }
+
+    /// Serves RDMSR, or returns `None` if the register is not the uncore's.
+    pub fn read_msr(&mut self, cpu: usize, msr: u32) -> Option<Result<u64, Violation>> {
+        let (block, index) = self.locate(cpu, msr)?;
+        self.register_reads += 1;
+        Some(match self.bank(block, cpu).get(index) {
+            Some(counter) if msr % 2 == 0 => Ok(counter.control),
+            Some(counter) => Ok(counter.count),
+            None => Err(self.lacks(cpu, block, index, format!("RDMSR {msr:#x}"))),
+        })
+    }
+
+    /// Serves WRMSR, and says whether it left a counter enabled.
+    ///
+    /// A refused write changes nothing, as after a general protection fault.
+    pub fn write_msr(&mut self, cpu: usize, msr: u32, value: u64) -> Result<bool, Violation> {
+        let Some((block, index)) = self.locate(cpu, msr) else {
+            return Ok(false);
+        };
+        self.register_writes += 1;
+        let access = || format!("WRMSR {msr:#x} = {value:#018x}");
+        if index >= self.bank(block, cpu).len() {
+            return Err(self.lacks(cpu, block, index, access()));
+        }
+        let is_control = msr % 2 == 0;
+        let reserved = value
+            & !match block {
+                _ if is_control => block.control_bits(self.machine.generation),
+                Block::Umc => COUNT_MASK | UMC_OVERFLOW,
+                _ => COUNT_MASK,
+            };
+        if reserved != 0 {
+            return Err(Violation(format!(
+                "CPU {cpu}: {}: reserved bits {reserved:#x}",
+                access()
+            )));
+        }
+
+        if !is_control {
+            self.bank(block, cpu)[index].count = value;
+            return Ok(false);
+        }
+        self.bank(block, cpu)[index].control = value;
+        if self.log.len() < LOG_LIMIT {
+            let name = block.name(self.machine.generation);
+            let domain = block.domain(&self.topology.cpus[cpu]);
+            self.log
+                .push(format!("{name} {domain} {index} {value:#018x}\n"));
+        } else {
+            self.unlogged += 1;
+        }
+        Ok(value & block.enable() != 0)
+    }
+
+    /// Serves RDPMC. The machine has no core counters, so all others are bad.
+    pub fn read_pmc(&mut self, cpu: usize, selector: u32) -> Result<u64, Violation> {
+        let access = || format!("RDPMC {selector:#x}");
+        let (block, index) = match selector as usize {
+            n @ 6..=9 => (Block::Fabric, n - 6),
+            n @ 10..=15 => (Block::Cache, n - 10),
+            n @ 16.. => (Block::Fabric, n - 12),
+            _ => {
+                return Err(Violation(format!(
+                    "CPU {cpu}: {}: no core counters",
+                    access()
+                )))
+            }
+        };
+        self.register_reads += 1;
+        match self.bank(block, cpu).get(index) {
+            Some(counter) => Ok(counter.count),
+            None => Err(self.lacks(cpu, block, index, access())),
+        }
+    }
+
+    /// Returns how many channels, slices or ports `cpu`'s domain has for a kind.
+    pub fn units(&self, cpu: usize, kind: Kind, write: bool) -> u32 {
+        match kind {
+            Kind::Dram(_) => self.machine.nodes[self.topology.cpus[cpu].node]
+                .channels
+                .len() as u32,
+            Kind::Cache(_) => events::slices(self.machine.generation),
+            _ => events::ports(self.machine.generation, kind, write),
+        }
+    }
+
+    /// Shares `count` signals among all units, the remainder going to
+    /// `signal.unit` and those after it.
+    pub fn spread(&mut self, cpu: usize, signal: Signal, count: u64) {
+        let units = self.units(cpu, signal.kind, signal.write);
+        for step in 0..units {
+            let extra = u64::from(step) < count % u64::from(units);
+            let unit = (signal.unit + step) % units;
+            self.raise(
+                cpu,
+                Signal { unit, ..signal },
+                count / u64::from(units) + u64::from(extra),
+            );
+        }
+    }
+
+    /// Makes a signal happen `count` times in `cpu`'s domains.
+    pub fn raise(&mut self, cpu: usize, signal: Signal, count: u64) {
+        let generation = self.machine.generation;
+        let Cpu {
+            node, core, thread, ..
+        } = self.topology.cpus[cpu];
+        let mut at_fabric = signal;
+
+        if let Kind::Dram(_) = signal.kind {
+            let node = &self.machine.nodes[node];
+            at_fabric.unit = node.channels[signal.unit as usize];
+            let umcs = node.umc_mask.count_ones() as usize;
+            let bank = self.bank(Block::Umc, cpu);
+            // Registers left over by an uneven division exist but count nothing.
+            let each = bank.len().checked_div(umcs).unwrap_or(0);
+            let own = &mut bank[each * signal.unit as usize..][..each];
+            advance(Block::Umc, own, count, |control| {
+                events::umc_counts(control, signal)
+            });
+        }
+        advance(
+            Block::Fabric,
+            self.bank(Block::Fabric, cpu),
+            count,
+            |control| events::fabric_counts(generation, control, at_fabric, core),
+        );
+        advance(
+            Block::Cache,
+            self.bank(Block::Cache, cpu),
+            count,
+            |control| events::cache_counts(generation, control, signal, (core, thread)),
+        );
+    }
+
+    /// Lists every counter as block, domain, index, control and count.
+    pub fn registers(&self) -> String {
+        let mut text = String::new();
+        for block in Block::ALL {
+            let name = block.name(self.machine.generation);
+            for (domain, bank) in self.banks[block as usize].iter().enumerate() {
+                for (index, Counter { control, count }) in bank.iter().enumerate() {
+                    // Writing to a string cannot fail.
+                    let _ = writeln!(text, "{name} {domain} {index} {control:#018x} {count}");
+                }
+            }
+        }
+        text
+    }
+
+    /// Empties the log of control writes, returning it and how many it missed.
+    pub fn take_writes(&mut self) -> (String, u64) {
+        (
+            std::mem::take(&mut self.log).concat(),
+            std::mem::take(&mut self.unlogged),
+        )
+    }
+}
+
+fn advance(block: Block, counters: &mut [Counter], count: u64, selects: impl Fn(u64) -> bool) {
+    for counter in counters {
+        if counter.control & block.enable() == 0 || !selects(counter.control) {
+            continue;
+        }
+        counter.count = match (block, (counter.count & COUNT_MASK).checked_add(count)) {
+            (Block::Umc, Some(sum @ ..=COUNT_MASK)) => sum | counter.count & UMC_OVERFLOW,
+            (Block::Umc, _) => COUNT_MASK | UMC_OVERFLOW,
+            _ => counter.count.wrapping_add(count) & COUNT_MASK,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tests that program the registers with literal values and then inject.
+
+use super::*;
+use crate::command::{self, Reply};
+use crate::traffic::Traffic;
+use std::time::Duration;
+
+const L3: u32 = 0xc001_0230;
+const DF: u32 = 0xc001_0240;
+const UMC: u32 = 0xc001_0800;
+const UMC_READS: u64 = 0x8000_010a;
+
+fn chip(name: &str, settings: &[&str]) -> Chip {
+    let machine = Machine::new(name, settings).unwrap();
+    let topology = Topology::new(&machine).unwrap();
+    Chip::new(machine, topology)
+}
+
+fn run(chip: &mut Chip, text: &str) -> Reply {
+    command::run(chip, &text.split(' ').collect::<Vec<_>>(), 0)
+}
+
+fn inject(chip: &mut Chip, text: &str) {
+    assert_eq!(
+        run(chip, &format!("inject {text}")),
+        Reply::Done(String::new())
+    );
+}
+
+fn count(chip: &mut Chip, cpu: usize, control: u32) -> u64 {
+    chip.read_msr(cpu, control + 1).unwrap().unwrap()
+}
+
+#[test]
+fn events_and_filters_are_decoded() {
+    #[rustfmt::skip]
+    let cases = [
+        ("genoa", UMC, 0x8000_010a, "dram-read 25", 3),
+        ("genoa", UMC, 0x0000_010a, "dram-read 25", 0),
+        ("genoa", UMC, 0x8000_020a, "dram-read 25", 0),
+        ("genoa", UMC, 0x8000_010a, "dram-read 25 --cpu 4", 0),
+        ("genoa", UMC, 0x8000_0205, "dram-activate 7 --channel 0 --write", 7),
+        ("genoa", DF, 0x0740_fe5f, "dram-read 7 --channel 1", 7),
+        ("genoa", DF, 0x0740_fe5f, "dram-read 7 --channel 1 --remote", 0),
+        ("genoa", DF, 0x0b40_ff5f, "dram-write 7 --channel 1 --remote", 7),
+        ("genoa", DF, 0xd_0f40_3e1f, "link-out 7 --channel 7", 7),
+        ("turin", DF, 0xd_0f40_3f5f, "link-in 7 --channel 0", 7),
+        ("turin", DF, 0x8_0740_ff5f, "dma-write 7 --channel 1", 7),
+        ("turin", DF, 0x4_0740_fe1f, "core-in 7 --channel 8", 7),
+        ("rome", DF, 0x40_3807, "dram-write 7 --channel 0", 7),
+        ("rome", DF, 0x0800_0000_0040_3807, "dram-write 7 --channel 0", 0),
+        ("genoa", L3, 0x0300_c000_0040_ff04, "l3-hit 81 --cpu 1", 81),
+        ("genoa", L3, 0x0300_c000_0040_ff04, "l3-hit 81 --cpu 2", 0),
+        ("genoa", L3, 0x0300_c000_0040_0104, "l3-hit 81", 0),
+        ("genoa", L3, 0x0303_8000_0040_ff04, "l3-miss 81", 10),
+        ("genoa", L3, 0x0300_4400_0040_ff04, "l3-miss 81 --cpu 1", 81),
+        ("genoa", L3, 0x0300_4400_0040_ff04, "l3-miss 81 --cpu 0", 0),
+        ("genoa", L3, 0x0303_c000_0040_3fac, "l3-miss-latency 81", 81),
+        ("genoa", L3, 0x0300_c000_0040_3fac, "l3-miss-latency 81", 0),
+        ("ryzen", L3, 0x0100_c000_0040_ff04, "l3-miss 81 --cpu 1", 0),
+        ("rome", L3, 0x0403_0000_0040_ff04, "l3-miss 80 --cpu 1", 40),
+        ("rome", L3, 0x0403_0000_0040_ff04, "l3-miss 80 --cpu 0", 0),
+        ("bulldozer", DF, 0x40_38e0, "dram-read 7", 3),
+        ("bulldozer", DF, 0x4_0040_f7e1, "l3-miss 7", 7),
+        ("jaguar", L3, 0x40_037e, "l3-miss 7 --cpu 3", 7),
+    ];
+    for (machine, msr, control, injection, expected) in cases {
+        let mut chip = chip(machine, &[]);
+        chip.write_msr(0, msr, control).unwrap();
+        inject(&mut chip, injection);
+        assert_eq!(
+            count(&mut chip, 0, msr),
+            expected,
+            "{machine} {control:#x} {injection}"
+        );
+    }
+}
+
+#[test]
+fn the_fabric_wraps_and_a_umc_saturates() {
+    let mut chip = chip("genoa", &[]);
+    chip.write_msr(0, UMC, UMC_READS).unwrap();
+    chip.write_msr(0, DF + 8, 0x0740_fe1f).unwrap();
+    inject(&mut chip, "dram-read 0xffffffffffff --channel 0");
+    assert_eq!(count(&mut chip, 0, UMC), 0xffff_ffff_ffff);
+    inject(&mut chip, "dram-read 6 --channel 0");
+    assert_eq!(count(&mut chip, 0, UMC), 0x1_ffff_ffff_ffff);
+    assert_eq!(chip.read_pmc(0, 16).unwrap(), 5);
+    inject(&mut chip, "dram-read 0xffffffffffffffff --channel 0");
+    assert_eq!(count(&mut chip, 0, UMC), 0x1_ffff_ffff_ffff);
+    assert_eq!(chip.read_pmc(0, 16).unwrap(), 4);
+}
+
+#[test]
+fn sparse_umcs_are_packed_by_rank() {
+    let mut chip = chip("genoa", &["umc_mask=0x249", "perfmon_ebx=0x104106"]);
+    chip.write_msr(0, UMC + 8, UMC_READS).unwrap();
+    chip.write_msr(0, DF, 0x0740_fedf).unwrap();
+    inject(&mut chip, "dram-read 9 --channel 1");
+    assert_eq!(
+        (count(&mut chip, 0, UMC + 8), count(&mut chip, 0, DF)),
+        (9, 9)
+    );
+}
+
+#[test]
+fn only_promised_registers_and_bits_exist() {
+    let mut uneven = chip("genoa", &["perfmon_ebx=0x201106"]);
+    assert!(uneven.write_msr(0, UMC + 62, 0).is_ok());
+    assert!(uneven.write_msr(0, UMC + 64, 0).is_err());
+    assert!(uneven.read_pmc(0, 9).is_ok() && uneven.read_pmc(0, 16).is_err());
+    assert!(uneven.write_msr(0, DF + 1, 1 << 48).is_err());
+    assert_eq!(
+        uneven.write_msr(5, UMC, 1 << 22).unwrap_err().to_string(),
+        "CPU 5: WRMSR 0xc0010800 = 0x0000000000400000: reserved bits 0x400000"
+    );
+    for (name, msr) in [
+        ("intel", DF),
+        ("milan", UMC),
+        ("bulldozer", L3),
+        ("jaguar", L3 + 8),
+    ] {
+        assert!(chip(name, &[]).read_msr(0, msr).unwrap().is_err(), "{name}");
+    }
+}
+
+#[test]
+fn the_write_log_reports_its_overflow() {
+    let mut chip = chip("genoa", &[]);
+    for _ in 0..LOG_LIMIT + 3 {
+        chip.write_msr(0, DF, 0).unwrap();
+    }
+    let reply = run(&mut chip, "writes");
+    assert!(matches!(reply, Reply::Incomplete(text) if text.ends_with("\noverflow 3\n")));
+    chip.write_msr(7, L3 + 2, 4).unwrap();
+    assert_eq!(
+        run(&mut chip, "writes"),
+        Reply::Done("l3 3 1 0x0000000000000004\n".into())
+    );
+}
+
+#[test]
+fn bad_injections_are_refused() {
+    for text in [
+        "dram-read",
+        "dram-red 1",
+        "dram-read 1 --cpu 8",
+        "dram-read 1 --channel 12",
+        "dram-read 1 --slice 0",
+        "dram-read 1 --write",
+        "dram-read 18446744073709551616",
+        "link-in 1",
+    ] {
+        let reply = run(&mut chip("genoa", &[]), &format!("inject {text}"));
+        assert!(matches!(reply, Reply::Refused(_)), "{text}");
+    }
+}
+
+#[test]
+fn only_misses_reach_the_dram_that_holds_the_line() {
+    let mut chip = chip("genoa", &["umc_mask=1"]);
+    let traffic = Traffic::new(&chip.machine, &chip.topology, 512);
+    for cpu in [0, 4] {
+        chip.write_msr(cpu, UMC, UMC_READS).unwrap();
+    }
+    // Half an L3 of the second socket's memory, twice.
+    for _ in 0..2 {
+        for address in (512 << 20..).step_by(32).take(16384) {
+            traffic.access(0, address, false, || Some(address));
+        }
+        traffic.settle(&mut chip, Duration::ZERO);
+    }
+    assert_eq!(
+        (count(&mut chip, 0, UMC), count(&mut chip, 4, UMC)),
+        (0, 8192)
+    );
+}

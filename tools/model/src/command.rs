@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The commands that the guest's `model` program hands to the plugin.
+
+use crate::chip::Chip;
+use crate::events::{Cache, Dram, Kind, Signal};
+use crate::parse;
+use anyhow::{bail, ensure, Result};
+use lexopt::prelude::*;
+
+/// Each name with its signal and whether that is a write.
+const KINDS: [(&str, (Kind, bool)); 16] = [
+    ("dram-read", (Kind::Dram(Dram::Cas), false)),
+    ("dram-write", (Kind::Dram(Dram::Cas), true)),
+    ("dram-activate", (Kind::Dram(Dram::Activate), false)),
+    ("dram-precharge", (Kind::Dram(Dram::Precharge), false)),
+    ("umc-clock", (Kind::Dram(Dram::Clock), false)),
+    ("umc-data-slots", (Kind::Dram(Dram::DataSlot), false)),
+    ("l3-hit", (Kind::Cache(Cache::Hit), false)),
+    ("l3-miss", (Kind::Cache(Cache::Miss), false)),
+    ("l3-miss-latency", (Kind::Cache(Cache::Latency), false)),
+    ("l3-miss-sampled", (Kind::Cache(Cache::Sampled), false)),
+    ("link-in", (Kind::Link, false)),
+    ("link-out", (Kind::Link, true)),
+    ("dma-read", (Kind::Dma, false)),
+    ("dma-write", (Kind::Dma, true)),
+    ("core-in", (Kind::Core, false)),
+    ("core-out", (Kind::Core, true)),
+];
+
+/// What a command prints, and how it ends.
+#[derive(Debug, PartialEq)]
+pub enum Reply {
+    Done(String),
+    /// The output is good as far as it goes, but some is missing.
+    Incomplete(String),
+    Refused(String),
+}
+
+/// Runs a command. `instructions` is what the guest has executed so far.
+pub fn run(chip: &mut Chip, words: &[&str], instructions: u64) -> Reply {
+    match words {
+        ["inject", rest @ ..] => match inject(chip, rest) {
+            Ok(()) => Reply::Done(String::new()),
+            Err(error) => Reply::Refused(error.to_string()),
+        },
+        ["stats"] => Reply::Done(format!(
+            "register_reads {}\nregister_writes {}\ninstructions {instructions}\n",
+            chip.register_reads, chip.register_writes
+        )),
+        ["registers"] => Reply::Done(chip.registers()),
+        ["writes"] => match chip.take_writes() {
+            (log, 0) => Reply::Done(log),
+            (log, missed) => Reply::Incomplete(format!("{log}overflow {missed}\n")),
+        },
+        _ => Reply::Refused(format!("cannot do '{}'; see model --help", words.join(" "))),
+    }
+}
+
+fn inject(chip: &mut Chip, words: &[&str]) -> Result<()> {
+    let (mut cpu, mut channel, mut slice) = (0, None, None);
+    let (mut remote, mut for_write) = (false, false);
+    let mut operands = Vec::new();
+    let mut parser = lexopt::Parser::from_args(words);
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Long("cpu") => {
+                let last = chip.topology.cpus.len() as u32 - 1;
+                cpu = parse::bounded("--cpu", &parser.value()?.string()?, 0, last)? as usize;
+            }
+            Long("channel") => channel = Some(parser.value()?.string()?),
+            Long("slice") => slice = Some(parser.value()?.string()?),
+            Long("remote") => remote = true,
+            Long("write") => for_write = true,
+            Value(word) => operands.push(word.string()?),
+            _ => bail!("{}; see model --help", argument.unexpected()),
+        }
+    }
+    let [name, count] = &operands[..] else {
+        bail!("inject takes a kind and a count, as in: model inject dram-read 1000");
+    };
+    let (kind, write) = parse::choice("kind", name, &KINDS)?;
+    let count = parse::number(count)?;
+
+    let either_way = matches!(
+        kind,
+        Kind::Dram(Dram::Activate | Dram::Precharge | Dram::DataSlot)
+    );
+    ensure!(
+        either_way || !for_write,
+        "--write does not apply to {name}; leave it out"
+    );
+    let (option, unit, stray) = match kind {
+        Kind::Cache(_) => ("--slice", slice, channel),
+        _ => ("--channel", channel, slice),
+    };
+    ensure!(stray.is_none(), "{name} is placed with {option}");
+    let units = chip.units(cpu, kind, write);
+    ensure!(
+        units > 0,
+        "{} has no event for {name}; try --machine turin",
+        chip.machine.name
+    );
+
+    let signal = Signal {
+        kind,
+        unit: 0,
+        write: write || for_write,
+        remote,
+    };
+    match unit {
+        Some(text) => {
+            let unit = parse::bounded(option, &text, 0, units - 1)?;
+            chip.raise(cpu, Signal { unit, ..signal }, count);
+        }
+        None => chip.spread(cpu, signal, count),
+    }
+    Ok(())
+}

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A model of AMD's uncore counters, built as a plugin for QEMU's TCG.
+//!
+//! It shares no code or table with the driver, so that one can judge the other.
+//! Only `plugin` calls QEMU; everything else runs in unit tests.
+
+pub mod chip;
+pub mod command;
+pub mod cpuid;
+pub mod events;
+pub mod hypercall;
+pub mod launch;
+pub mod machine;
+pub mod parse;
+mod plugin;
+pub mod topology;
+pub mod traffic;

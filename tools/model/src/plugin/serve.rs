@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the model does when the guest runs CPUID, RDMSR, WRMSR or RDPMC.
+
+use super::api::{self, PerCpu, Register};
+use crate::chip::{self, Chip, Violation};
+use crate::command::{self, Reply};
+use crate::launch::Options;
+use crate::machine::Machine;
+use crate::topology::Topology;
+use crate::traffic::Traffic;
+use crate::{cpuid, hypercall};
+use anyhow::{anyhow, Context, Result};
+use std::fs::File;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::Instant;
+
+const CR4_PCE: u64 = 1 << 8;
+
+static MODEL: OnceLock<Model> = OnceLock::new();
+
+pub fn model() -> &'static Model {
+    MODEL
+        .get()
+        .expect("hooks are registered after the model is made")
+}
+
+pub struct Registers {
+    /// RAX, RBX, RCX and RDX, in CPUID's order.
+    general: [Register; 4],
+    rsi: Register,
+    rdi: Register,
+    pub rip: Register,
+    cs: Register,
+    cr4: Register,
+}
+
+impl Registers {
+    fn eax(&self) -> u32 {
+        self.general[0].get() as u32
+    }
+
+    fn ecx(&self) -> u32 {
+        self.general[2].get() as u32
+    }
+
+    fn edx_eax(&self) -> u64 {
+        self.general[3].get() << 32 | u64::from(self.eax())
+    }
+
+    fn set_edx_eax(&self, value: u64) {
+        self.general[0].set(value as u32);
+        self.general[3].set((value >> 32) as u32);
+    }
+
+    fn set_general(&self, values: [u32; 4]) {
+        for (register, value) in self.general.iter().zip(values) {
+            register.set(value);
+        }
+    }
+
+    fn privileged(&self) -> bool {
+        self.cs.get() & 3 == 0
+    }
+}
+
+/// A result to put in place once QEMU has run the instruction.
+enum Answer {
+    Cpuid { leaf: u32, subleaf: u32 },
+    Hypercall { status: u8, length: u32 },
+    Msr(u64),
+}
+
+pub struct Model {
+    pub id: u64,
+    pub instructions: PerCpu,
+    /// Not 0 while the CPU has an entry in `answers`.
+    pub owed: PerCpu,
+    pub traffic: Option<Traffic>,
+    machine: Machine,
+    topology: Topology,
+    /// The Linux number for each of QEMU's CPU indices, which are APIC ids.
+    numbers: [usize; 256],
+    answers: Vec<Mutex<Option<Answer>>>,
+    registers: OnceLock<Registers>,
+    chip: Mutex<Chip>,
+    violations: File,
+    watching_memory: AtomicBool,
+    started: Instant,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<T> {
+    mutex.lock().expect("a panic in a hook ends QEMU")
+}
+
+impl Model {
+    pub fn install(id: u64, options: &Options) -> Result<()> {
+        let (machine, topology) = options.build()?;
+        let violations = File::options()
+            .create(true)
+            .append(true)
+            .open(&options.violations)
+            .with_context(|| format!("cannot open '{}' for violations", options.violations))?;
+        let mut numbers = [0; 256];
+        for (number, cpu) in topology.cpus.iter().enumerate() {
+            numbers[cpu.apic_id as usize] = number;
+        }
+        let [instructions, owed] = PerCpu::pair();
+        let numa_mib = options.mib_per_numa_node(&machine);
+        let model = Self {
+            id,
+            instructions,
+            owed,
+            traffic: options
+                .guest_traffic
+                .then(|| Traffic::new(&machine, &topology, numa_mib)),
+            numbers,
+            answers: topology.cpus.iter().map(|_| Mutex::new(None)).collect(),
+            registers: OnceLock::new(),
+            chip: Mutex::new(Chip::new(machine.clone(), topology.clone())),
+            machine,
+            topology,
+            violations,
+            watching_memory: AtomicBool::new(false),
+            started: Instant::now(),
+        };
+        MODEL
+            .set(model)
+            .map_err(|_| anyhow!("the plugin is loaded twice; give it once"))
+    }
+
+    pub fn cpu(&self, vcpu: u32) -> usize {
+        self.numbers[vcpu as usize]
+    }
+
+    pub fn registers(&self) -> &Registers {
+        self.registers.get_or_init(|| Registers {
+            general: [c"rax", c"rbx", c"rcx", c"rdx"].map(Register::find),
+            rsi: Register::find(c"rsi"),
+            rdi: Register::find(c"rdi"),
+            rip: Register::find(c"rip"),
+            cs: Register::find(c"cs"),
+            cr4: Register::find(c"cr4"),
+        })
+    }
+
+    /// Locks the chip and brings it up to date.
+    fn chip(&self) -> MutexGuard<Chip> {
+        let mut chip = lock(&self.chip);
+        if let Some(traffic) = &self.traffic {
+            traffic.settle(&mut chip, self.started.elapsed());
+        }
+        chip
+    }
+
+    /// Reports a violation, and lets the guest go on so that its output is seen.
+    fn allow<T: Default>(&self, outcome: Result<T, Violation>) -> T {
+        outcome.unwrap_or_else(|violation| {
+            // One write, so that lines from different CPUs do not mix.
+            let line = format!("{violation}\n");
+            if let Err(error) = (&self.violations).write_all(line.as_bytes()) {
+                panic!("cannot record '{violation}': {error}");
+            }
+            T::default()
+        })
+    }
+
+    fn owe(&self, vcpu: u32, answer: Answer) {
+        *lock(&self.answers[self.cpu(vcpu)]) = Some(answer);
+        self.owed.set(vcpu, 1);
+    }
+
+    /// Corrects the result of the CPUID or RDMSR that has just run.
+    pub fn deliver(&self, vcpu: u32) {
+        let Some(answer) = lock(&self.answers[self.cpu(vcpu)]).take() else {
+            return;
+        };
+        self.owed.set(vcpu, 0);
+        let registers = self.registers();
+        match answer {
+            Answer::Msr(value) => registers.set_edx_eax(value),
+            Answer::Hypercall { status, length } => {
+                registers.set_general([status.into(), 0, length, hypercall::MAGIC])
+            }
+            Answer::Cpuid { leaf, subleaf } => {
+                let cpu = &self.topology.cpus[self.cpu(vcpu)];
+                let qemu = registers.general.map(|register| register.get() as u32);
+                let ours = cpuid::answer(&self.machine, &self.topology, cpu, (leaf, subleaf), qemu);
+                if ours != qemu {
+                    registers.set_general(ours);
+                }
+            }
+        }
+    }
+
+    pub fn cpuid(&self, vcpu: u32) {
+        let registers = self.registers();
+        let answer = match (registers.eax(), registers.ecx()) {
+            (hypercall::LEAF, length) => self.hypercall(length as usize),
+            (leaf, subleaf) => Answer::Cpuid { leaf, subleaf },
+        };
+        self.owe(vcpu, answer);
+    }
+
+    fn hypercall(&self, length: usize) -> Answer {
+        let (address, room) = (self.registers().rsi.get(), self.registers().rdi.get());
+        let failed = Answer::Hypercall {
+            status: hypercall::REFUSED,
+            length: 0,
+        };
+        let Some(request) = api::read_memory(address, length.min(hypercall::REQUEST_LIMIT)) else {
+            return failed;
+        };
+        let request = String::from_utf8_lossy(&request);
+        let words: Vec<_> = request.split_terminator('\0').collect();
+        let (status, text) = match command::run(&mut self.chip(), &words, self.instructions.sum()) {
+            Reply::Done(text) => (0, text),
+            Reply::Incomplete(text) => (1, text),
+            Reply::Refused(text) => (hypercall::REFUSED, text),
+        };
+        if text.len() as u64 > room || !api::write_memory(address, text.as_bytes()) {
+            return failed;
+        }
+        Answer::Hypercall {
+            status,
+            length: text.len() as u32,
+        }
+    }
+
+    /// Returns the MSR in ECX if the uncore may own it and QEMU will not fault.
+    fn uncore_msr(&self) -> Option<u32> {
+        let registers = self.registers();
+        Some(registers.ecx()).filter(|&msr| chip::may_be_uncore(msr) && registers.privileged())
+    }
+
+    pub fn rdmsr(&self, vcpu: u32) {
+        if let Some(outcome) = self
+            .uncore_msr()
+            .and_then(|msr| self.chip().read_msr(self.cpu(vcpu), msr))
+        {
+            self.owe(vcpu, Answer::Msr(self.allow(outcome)));
+        }
+    }
+
+    /// Serves WRMSR, and says whether it is now time to watch memory.
+    pub fn wrmsr(&self, vcpu: u32) -> bool {
+        let Some(msr) = self.uncore_msr() else {
+            return false;
+        };
+        let value = self.registers().edx_eax();
+        let enabled = self.allow(self.chip().write_msr(self.cpu(vcpu), msr, value));
+        enabled && self.traffic.is_some() && !self.watching_memory.swap(true, Relaxed)
+    }
+
+    /// Serves RDPMC, unless it should fault, and says whether it did.
+    pub fn rdpmc(&self, vcpu: u32) -> bool {
+        let registers = self.registers();
+        let permitted = registers.privileged() || registers.cr4.get() & CR4_PCE != 0;
+        if permitted {
+            let outcome = self.chip().read_pmc(self.cpu(vcpu), registers.ecx());
+            registers.set_edx_eax(self.allow(outcome));
+        }
+        permitted
+    }
+}

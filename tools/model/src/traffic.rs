@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turns the guest's memory accesses into signals, through a small cache model.
+//!
+//! Accesses only bump atomic tallies. The chip catches up with them when
+//! someone looks, which keeps its lock out of the hot path.
+
+use crate::chip::Chip;
+use crate::cpuid::L3_BYTES;
+use crate::events::{Cache, Dram, Kind, Signal};
+use crate::machine::{Generation, Machine};
+use crate::topology::{Cpu, Topology};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+const PRIVATE_LINES: usize = 1024;
+const L3_LINES: usize = L3_BYTES as usize / 64;
+
+/// DDR5-4800: a line takes 8 clocks on one of two subchannels.
+const CLOCKS_PER_MICROSECOND: u64 = 2400;
+const SLOTS_PER_LINE: u64 = 8;
+const LINES_PER_ACTIVATE: u64 = 8;
+/// Local and remote.
+const MISS_NANOSECONDS: [u64; 2] = [100, 200];
+const CORE_GHZ: u64 = 3;
+const MISSES_PER_SAMPLE: u64 = 16;
+
+/// A direct-mapped cache. A tag is the line plus one, then a dirty bit.
+struct Tags(Box<[AtomicU64]>);
+
+enum Lookup {
+    Hit { dirtied: bool },
+    Miss { write_back: Option<u64> },
+}
+
+impl Tags {
+    fn new(lines: usize) -> Self {
+        Self((0..lines).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    /// Two CPUs may race for a slot. That costs a line's accuracy, unlike a lock.
+    fn touch(&self, line: u64, write: bool) -> Lookup {
+        let slot = &self.0[line as usize & (self.0.len() - 1)];
+        let (old, new) = (slot.load(Relaxed), (line + 1) << 1 | u64::from(write));
+        if old >> 1 != new >> 1 {
+            slot.store(new, Relaxed);
+            return Lookup::Miss {
+                write_back: (old & 1 == 1).then(|| (old >> 1) - 1),
+            };
+        }
+        if new > old {
+            slot.store(new, Relaxed);
+        }
+        Lookup::Hit { dirtied: new > old }
+    }
+}
+
+/// A running total, and how much of it the chip has been told.
+#[derive(Default)]
+struct Tally {
+    total: AtomicU64,
+    told: AtomicU64,
+}
+
+/// The totals before and after some new happenings.
+#[derive(Clone, Copy)]
+struct Step(u64, u64);
+
+impl Step {
+    /// Returns how many `n`ths are new, carrying the remainder to the next step.
+    fn every(self, n: u64) -> u64 {
+        self.1 / n - self.0 / n
+    }
+}
+
+impl Tally {
+    fn bump(&self) {
+        self.total.fetch_add(1, Relaxed);
+    }
+
+    /// Only the holder of the chip calls this, so `told` has one writer.
+    fn take(&self) -> Option<Step> {
+        let step = Step(self.told.load(Relaxed), self.total.load(Relaxed));
+        self.told.store(step.1, Relaxed);
+        (step.1 > step.0).then_some(step)
+    }
+}
+
+/// Lines moved, indexed by whether they were written and whether remotely.
+type Transfers = [[Tally; 2]; 2];
+
+fn drain(transfers: &Transfers) -> impl Iterator<Item = (bool, bool, Step)> + '_ {
+    [(false, false), (false, true), (true, false), (true, true)]
+        .into_iter()
+        .filter_map(|(write, remote)| {
+            Some((
+                write,
+                remote,
+                transfers[usize::from(write)][usize::from(remote)].take()?,
+            ))
+        })
+}
+
+struct Thread {
+    cpu: Cpu,
+    /// Indexed by virtual address, to spare most accesses a translation.
+    private: Tags,
+    hits: Tally,
+    /// Local and remote.
+    misses: [Tally; 2],
+    transfers: Transfers,
+}
+
+/// The caches and tallies of a machine.
+pub struct Traffic {
+    machine: Machine,
+    numa_bytes: u64,
+    threads: Vec<Thread>,
+    l3s: Vec<Tags>,
+    /// Indexed by node and rank.
+    channels: Vec<Vec<Transfers>>,
+    clock: Tally,
+}
+
+impl Traffic {
+    /// Returns empty caches for a machine with `numa_mib` in each NUMA node.
+    pub fn new(machine: &Machine, topology: &Topology, numa_mib: u32) -> Self {
+        let thread = |&cpu| Thread {
+            cpu,
+            private: Tags::new(PRIVATE_LINES),
+            hits: Tally::default(),
+            misses: Default::default(),
+            transfers: Default::default(),
+        };
+        let channels = |count| (0..count).map(|_| Transfers::default()).collect();
+        Self {
+            machine: machine.clone(),
+            numa_bytes: u64::from(numa_mib) << 20,
+            threads: topology.cpus.iter().map(thread).collect(),
+            l3s: (0..machine.l3s()).map(|_| Tags::new(L3_LINES)).collect(),
+            channels: machine
+                .nodes
+                .iter()
+                .map(|node| channels(node.channels.len()))
+                .collect(),
+            clock: Tally::default(),
+        }
+    }
+
+    /// Notes an access. `physical` translates it, or gives `None` for a device.
+    pub fn access(
+        &self,
+        cpu: usize,
+        address: u64,
+        write: bool,
+        physical: impl FnOnce() -> Option<u64>,
+    ) {
+        let thread = &self.threads[cpu];
+        if let Lookup::Hit { dirtied: false } = thread.private.touch(address / 64, write) {
+            return;
+        }
+        let Some(line) = physical().map(|address| address / 64) else {
+            return;
+        };
+        let Lookup::Miss { write_back } = self.l3s[thread.cpu.l3].touch(line, write) else {
+            return thread.hits.bump();
+        };
+        let remote = self.home(line).0 != thread.cpu.socket;
+        thread.misses[usize::from(remote)].bump();
+        // A store is taken to cover its line, which then needs no fill.
+        if !write {
+            self.transfer(thread, line, false);
+        }
+        if let Some(line) = write_back {
+            self.transfer(thread, line, true);
+        }
+    }
+
+    /// Returns the socket and node whose DRAM holds a line.
+    fn home(&self, line: u64) -> (u32, usize) {
+        let numa_per_socket = u64::from(self.machine.numa_per_socket);
+        let nodes_per_socket = u64::from(self.machine.nodes_per_socket);
+        // A q35 machine with memory above 4 GiB has a 2 GiB hole below that.
+        let offset = if line * 64 >= 4 << 30 {
+            line * 64 - (2 << 30)
+        } else {
+            line * 64
+        };
+        let last = u64::from(self.machine.sockets) * numa_per_socket - 1;
+        let numa = (offset / self.numa_bytes).min(last);
+        // A NUMA node that spans several nodes is interleaved over them by page.
+        let turn = line / 64 % nodes_per_socket;
+        let node = (numa * nodes_per_socket + turn) / numa_per_socket;
+        ((numa / numa_per_socket) as u32, node as usize)
+    }
+
+    fn transfer(&self, thread: &Thread, line: u64, write: bool) {
+        let (socket, node) = self.home(line);
+        let (write, remote) = (usize::from(write), usize::from(socket != thread.cpu.socket));
+        let channels = &self.channels[node];
+        channels[(line / 4) as usize % channels.len()][write][remote].bump();
+        thread.transfers[write][remote].bump();
+    }
+
+    /// Tells the chip all that has happened up to `now`.
+    pub fn settle(&self, chip: &mut Chip, now: Duration) {
+        self.clock
+            .total
+            .fetch_max(now.as_micros() as u64 * CLOCKS_PER_MICROSECOND, Relaxed);
+        let clocks = self.clock.take().map_or(0, |step| step.every(1));
+        for (cpu, thread) in self.threads.iter().enumerate() {
+            self.settle_thread(chip, cpu, thread);
+            if cpu == 0 || self.threads[cpu - 1].cpu.node != thread.cpu.node {
+                self.settle_node(chip, cpu, clocks);
+            }
+        }
+    }
+
+    fn settle_thread(&self, chip: &mut Chip, cpu: usize, thread: &Thread) {
+        let mut cache = |what, remote, step: Step, count| {
+            let unit = step.0 as u8 as u32;
+            chip.spread(
+                cpu,
+                Signal {
+                    kind: Kind::Cache(what),
+                    unit,
+                    write: false,
+                    remote,
+                },
+                count,
+            )
+        };
+        if let Some(step) = thread.hits.take() {
+            cache(Cache::Hit, false, step, step.every(1));
+        }
+        for (remote, nanoseconds) in [false, true].into_iter().zip(MISS_NANOSECONDS) {
+            let Some(step) = thread.misses[usize::from(remote)].take() else {
+                continue;
+            };
+            let (period, ticks, ticks_per_unit) = match self.machine.generation {
+                Generation::Zen4 | Generation::Zen5 | Generation::Zen6 => {
+                    (MISSES_PER_SAMPLE, nanoseconds, 10)
+                }
+                Generation::Bulldozer => (1, nanoseconds * CORE_GHZ, 1),
+                _ => (1, nanoseconds * CORE_GHZ, 16),
+            };
+            let time = Step(step.0 / period * ticks, step.1 / period * ticks);
+            cache(Cache::Miss, remote, step, step.every(1));
+            cache(Cache::Sampled, remote, step, step.every(period));
+            cache(Cache::Latency, remote, step, time.every(ticks_per_unit));
+        }
+
+        for (write, remote, step) in drain(&thread.transfers) {
+            let unit = (thread.cpu.l3 % self.machine.cores_per_l3.len() % 16) as u32;
+            // Beats into the cores are half a line wide.
+            let beats = step.every(1) * if write { 1 } else { 2 };
+            chip.raise(
+                cpu,
+                Signal {
+                    kind: Kind::Core,
+                    unit,
+                    write,
+                    remote,
+                },
+                beats,
+            );
+            if remote {
+                self.cross_link(chip, cpu, write, step.every(1));
+            }
+        }
+    }
+
+    /// Counts lines at this socket's end of the links.
+    fn cross_link(&self, chip: &mut Chip, cpu: usize, write: bool, lines: u64) {
+        let beats_per_line = match self.machine.generation {
+            Generation::Bulldozer => 16,
+            generation if generation < Generation::Zen4 => 2,
+            _ => 1,
+        };
+        let signal = Signal {
+            kind: Kind::Link,
+            unit: 0,
+            write,
+            remote: false,
+        };
+        chip.spread(cpu, signal, lines * beats_per_line);
+    }
+
+    fn settle_node(&self, chip: &mut Chip, cpu: usize, clocks: u64) {
+        for (transfers, unit) in self.channels[self.threads[cpu].cpu.node].iter().zip(0..) {
+            let signal = |what, write, remote| Signal {
+                kind: Kind::Dram(what),
+                unit,
+                write,
+                remote,
+            };
+            chip.raise(cpu, signal(Dram::Clock, false, false), clocks);
+            for (write, remote, step) in drain(transfers) {
+                for (what, count) in [
+                    (Dram::Cas, step.every(1)),
+                    (Dram::DataSlot, step.every(1) * SLOTS_PER_LINE),
+                    (Dram::Activate, step.every(LINES_PER_ACTIVATE)),
+                    (Dram::Precharge, step.every(LINES_PER_ACTIVATE)),
+                ] {
+                    chip.raise(cpu, signal(what, write, remote), count);
+                }
+                if remote {
+                    // What another socket reads leaves this one.
+                    self.cross_link(chip, cpu, !write, step.every(1));
+                }
+            }
+        }
+    }
+}
