@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers for the kernel interfaces that the `kernel` crate lacks.
+//!
+//! All of the module's `unsafe` code is here.
+
+pub(crate) mod cpu;
+pub(crate) mod hotplug;
+pub(crate) mod numa;
+pub(crate) mod percpu;
+pub(crate) mod perf;
+pub(crate) mod sysfs;
+pub(crate) mod timer;
+pub(crate) mod work;
+pub(crate) mod x86;

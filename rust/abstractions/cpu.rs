@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Running code on a given CPU.
+//!
+//! C header: `include/linux/smp.h`
+
+use crate::bindings;
+use core::marker::PhantomData;
+use kernel::{
+    cpu::{
+        nr_cpu_ids,
+        CpuId, //
+    },
+    error::to_result,
+    prelude::*,
+    types::NotThreadSafe, //
+};
+
+/// Proof that interrupts are off, and so that the code stays on one CPU. NMIs still arrive.
+pub(crate) struct IrqsOff(NotThreadSafe);
+
+impl IrqsOff {
+    /// Makes the token.
+    ///
+    /// # Safety
+    ///
+    /// Interrupts must stay off on this CPU for as long as the token lives.
+    pub(super) unsafe fn assume() -> Self {
+        Self(PhantomData)
+    }
+
+    /// Returns the CPU that the code runs on.
+    pub(crate) fn cpu(&self) -> CpuId {
+        CpuId::current()
+    }
+}
+
+/// Returns whether `cpu` can ever come online.
+pub(crate) fn is_possible(cpu: CpuId) -> bool {
+    // SAFETY: A `CpuId` is below `nr_cpu_ids`.
+    unsafe { bindings::shim_cpu_possible(cpu.as_u32()) }
+}
+
+/// Returns every CPU that can ever come online, in ascending order.
+pub(crate) fn possible() -> impl Iterator<Item = CpuId> {
+    (0..nr_cpu_ids())
+        .filter_map(CpuId::from_u32)
+        .filter(|&cpu| is_possible(cpu))
+}
+
+/// Runs `function` on `cpu` with interrupts off, and waits for its result.
+///
+/// Call it from task context with interrupts on. Fails with `ENXIO` if `cpu` is offline.
+pub(crate) fn run_on<F, R>(cpu: CpuId, function: F) -> Result<R>
+where
+    F: FnOnce(&IrqsOff) -> R + Send,
+    R: Send,
+{
+    struct Call<F, R> {
+        function: Option<F>,
+        result: Option<R>,
+    }
+
+    /// # Safety
+    ///
+    /// `call` must point at a `Call<F, R>` that nothing else uses, and interrupts must be off.
+    unsafe extern "C" fn run<F: FnOnce(&IrqsOff) -> R, R>(call: *mut c_void) {
+        // SAFETY: By the safety requirements.
+        let (call, irqs_off) = unsafe { (&mut *call.cast::<Call<F, R>>(), IrqsOff::assume()) };
+        call.result = call.function.take().map(|function| function(&irqs_off));
+    }
+
+    let mut call = Call {
+        function: Some(function),
+        result: None,
+    };
+    // SAFETY: The call waits, so `call` outlives `run`, which cross-CPU calls run with interrupts
+    // off. `F` and `R` are `Send`.
+    to_result(unsafe {
+        bindings::smp_call_function_single(
+            cpu.into(),
+            Some(run::<F, R>),
+            (&raw mut call).cast(),
+            true,
+        )
+    })?;
+    call.result.ok_or(ENXIO)
+}

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Allocation on a chosen NUMA node.
+//!
+//! C header: `include/linux/topology.h`
+
+use super::cpu;
+use crate::bindings;
+use core::alloc::Layout;
+use kernel::{
+    alloc::{
+        allocator::Kmalloc,
+        Allocator,
+        Flags,
+        NumaNode, //
+    },
+    cpu::CpuId,
+    prelude::*, //
+};
+
+/// Returns the NUMA node of `cpu`, or "any node" if it has none.
+pub(crate) fn node_of(cpu: CpuId) -> NumaNode {
+    if !cpu::is_possible(cpu) {
+        return NumaNode::NO_NODE;
+    }
+    // SAFETY: `cpu` is possible, so it has per-CPU data.
+    NumaNode::new(unsafe { bindings::shim_cpu_to_node(cpu.as_u32()) }).unwrap_or(NumaNode::NO_NODE)
+}
+
+/// Returns an empty vector on `node` with room for `capacity` elements.
+pub(crate) fn vec_on<T>(node: NumaNode, capacity: usize, flags: Flags) -> Result<KVec<T>> {
+    let layout = Layout::array::<T>(capacity).map_err(|_| ENOMEM)?;
+    let memory = Kmalloc::alloc(layout, flags, node)?;
+    // SAFETY: `memory` comes from `Kmalloc` with the layout of `capacity` elements, and the
+    // length of zero claims that none is initialised.
+    Ok(unsafe { KVec::from_raw_parts(memory.as_ptr().cast(), 0, capacity) })
+}

@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Performance monitoring units (PMUs) that count for a CPU or a wider domain, never for a task.
+//!
+//! A driver implements [`Pmu`] and keeps a [`Registration`]. The perf core then takes each event
+//! through these states:
+//!
+//! ```text
+//!  event_init         add            start
+//! -----------> open -------> added --------> running
+//! <-----------      <-------       <--------
+//!  drop of Data       del            stop
+//! ```
+//!
+//! An event is added and deleted again and again as it is enabled, disabled, multiplexed, or moved
+//! to another CPU.
+//!
+//! C header: `include/linux/perf_event.h`
+
+mod event;
+mod pmu;
+
+pub(crate) use event::{
+    Event,
+    NewEvent, //
+};
+pub(crate) use pmu::{
+    Pmu,
+    Registration, //
+};

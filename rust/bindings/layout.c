@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Layouts as the kernel's C compiler sees them. This file is only compiled to
+ * assembly; Kbuild turns each marked line into a Rust static assertion.
+ */
+
+#include <linux/perf_event.h>
+
+#define EMIT(expression, value) \
+	asm volatile("\n.ascii \"->" expression " == %c0\"" : : "i" (value))
+#define TYPE(type) do {							\
+	EMIT("size_of::<" #type ">()", sizeof(struct type));		\
+	EMIT("align_of::<" #type ">()", __alignof__(struct type));	\
+} while (0)
+#define RENAMED(type, field, rust) \
+	EMIT("offset_of!(" #type ", " #rust ")", offsetof(struct type, field))
+#define FIELD(type, field) RENAMED(type, field, field)
+
+static void __used layouts(void)
+{
+	TYPE(pmu);
+	FIELD(pmu, module);
+	FIELD(pmu, dev);
+	FIELD(pmu, attr_groups);
+	RENAMED(pmu, type, type_);
+	FIELD(pmu, capabilities);
+	FIELD(pmu, task_ctx_nr);
+	FIELD(pmu, event_init);
+	FIELD(pmu, add);
+	FIELD(pmu, del);
+	FIELD(pmu, start);
+	FIELD(pmu, stop);
+	FIELD(pmu, read);
+
+	TYPE(perf_event);
+	FIELD(perf_event, sibling_list);
+	FIELD(perf_event, group_leader);
+	FIELD(perf_event, pmu);
+	FIELD(perf_event, pmu_private);
+	FIELD(perf_event, state);
+	FIELD(perf_event, count);
+	FIELD(perf_event, attr);
+	FIELD(perf_event, hw);
+	FIELD(perf_event, cpu);
+	FIELD(perf_event, destroy);
+
+	TYPE(hw_perf_event);
+	FIELD(hw_perf_event, state);
+
+	TYPE(perf_event_attr);
+	RENAMED(perf_event_attr, type, type_);
+	FIELD(perf_event_attr, config);
+}

@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Macros and inline functions that Rust cannot call, one to a shim. This file
+ * is also bindgen's input.
+ */
+
+#include "cpu.c"
+#include "perf.c"
+#include "sysfs.c"
+#include "x86.c"
