@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! perf support for AMD's uncore counters: Data Fabric, last-level cache and memory controllers.
+//!
+//! `Documentation/design.rst` describes the layers.
+
+mod abstractions;
+mod bindings;
+mod driver;
+mod hw;
+
+use driver::Driver;
+use kernel::prelude::*;
+
+module! {
+    type: Driver,
+    name: "amd_uncore_rs",
+    description: "AMD uncore PMUs: Data Fabric, last-level cache and memory controllers",
+    license: "GPL v2",
+    // AMD (2) and Hygon (9) CPUs with X86_FEATURE_PERFCTR_NB or X86_FEATURE_PERFCTR_LLC.
+    alias: [
+        "cpu:type:x86,ven0002fam*mod*:feature:*00D8*",
+        "cpu:type:x86,ven0002fam*mod*:feature:*00DC*",
+        "cpu:type:x86,ven0009fam*mod*:feature:*00D8*",
+        "cpu:type:x86,ven0009fam*mod*:feature:*00DC*",
+    ],
+    params: {
+        update_interval: u32 {
+            default: 60_000,
+            description: "Milliseconds between the reads that keep counters from overflowing",
+        },
+    },
+}

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A set of CPUs that see the same counters.
+
+use super::counter::Bank;
+use crate::{
+    abstractions::{
+        cpu::{
+            self,
+            IrqsOff, //
+        },
+        numa,
+        timer::{
+            self,
+            Timer, //
+        },
+        x86, //
+    },
+    hw::part::{
+        self,
+        Part,
+        Perfmon, //
+    }, //
+};
+use core::ops::Deref;
+use kernel::{
+    cpu::CpuId,
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc,
+        Mutex, //
+    },
+    time::Delta, //
+};
+
+/// What the CPUs of a domain share.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Id {
+    /// An AMD node, with its fabric and memory controllers.
+    Node(u32),
+    /// A last-level cache.
+    Cache(u32),
+}
+
+const NO_OWNER: i32 = -1;
+
+/// The part of a domain that its timer needs.
+struct Counters {
+    banks: KVec<Bank>,
+    owner: Atomic<i32>,
+    update_interval: Delta,
+}
+
+impl timer::Handler for Counters {
+    fn expired(&self, irqs_off: &IrqsOff) -> Option<Delta> {
+        // On a CPU of another domain, the same addresses are other registers.
+        if self.owner.load(Relaxed) != irqs_off.cpu().into() {
+            return None;
+        }
+        for bank in &self.banks {
+            bank.refresh(irqs_off);
+        }
+        Some(self.update_interval)
+    }
+}
+
+/// A node or a last-level cache.
+///
+/// Its timer runs on the owner while any event is open. That keeps timer work out of the
+/// callbacks that perf calls with interrupts off.
+#[pin_data]
+pub(super) struct Domain {
+    pub(super) id: Id,
+    #[pin]
+    timer: Timer<Counters>,
+    /// The number of open events. The lock also guards changes to the owner and to the timer.
+    #[pin]
+    users: Mutex<usize>,
+}
+
+impl Domain {
+    /// Makes the domain `id`, with the counters that CPUID gives on its CPU `cpu` and no owner.
+    pub(super) fn discover(
+        part: &Part,
+        id: Id,
+        cpu: CpuId,
+        update_interval: Delta,
+    ) -> Result<Arc<Self>> {
+        let layouts = layouts(part, id, cpu)?;
+        let node = numa::node_of(cpu);
+        let mut banks = numa::vec_on(node, layouts.len(), GFP_KERNEL)?;
+        for layout in layouts {
+            banks.push_within_capacity(Bank::new(layout, node)?)?;
+        }
+        let counters = Counters {
+            banks,
+            owner: Atomic::new(NO_OWNER),
+            update_interval,
+        };
+        let domain = try_pin_init!(Self {
+            id,
+            timer <- Timer::new(counters),
+            users <- new_mutex!(0),
+        });
+        Arc::pin_init(domain, GFP_KERNEL)
+    }
+
+    pub(super) fn banks(&self) -> &[Bank] {
+        &self.timer.banks
+    }
+
+    /// Returns the CPU that runs the domain's events, unless all are offline.
+    pub(super) fn owner(&self) -> Option<CpuId> {
+        CpuId::from_i32(self.timer.owner.load(Relaxed))
+    }
+
+    /// Changes the owner, and takes the timer along. Call it from a hotplug callback.
+    pub(super) fn set_owner(&self, owner: Option<CpuId>) {
+        let users = self.users.lock();
+        self.timer.cancel();
+        self.timer
+            .owner
+            .store(owner.map_or(NO_OWNER, i32::from), Relaxed);
+        if *users > 0 && owner.is_some() {
+            // This fails only for an offline CPU, and hotplug is held off.
+            let _ = self.start_timer();
+        }
+    }
+
+    fn start_timer(&self) -> Result {
+        cpu::run_on(self.owner().ok_or(ENODEV)?, |irqs_off| {
+            self.timer.start(self.timer.update_interval, irqs_off);
+        })
+    }
+}
+
+/// Returns the blocks of the domain `id`, of which `cpu` is a member.
+fn layouts(part: &Part, id: Id, cpu: CpuId) -> Result<KVec<part::Bank>> {
+    let mut layouts = KVec::new();
+    let mut add = |layout| layouts.push(layout, GFP_KERNEL);
+    let Id::Node(node) = id else {
+        part.cache().map(add).transpose()?;
+        return Ok(layouts);
+    };
+
+    let [_, ebx, ecx, _] = cpu::run_on(cpu, |irqs_off| x86::cpuid(part::PERFMON_LEAF, irqs_off))?;
+    let perfmon = Perfmon { ebx, ecx };
+    part.fabric(perfmon).map(&mut add).transpose()?;
+    match part.memory_controllers(perfmon) {
+        Ok(mut controllers) => controllers.try_for_each(add)?,
+        Err(why) => pr_warn!(
+            "node {} gets no amd_umc PMUs: {}\n",
+            node,
+            format_args!("{why}")
+        ),
+    }
+    if let Some(last) = layouts.last() {
+        if last.channel.is_some() && last.counters > part::USUAL_UMC_COUNTERS {
+            pr_notice!(
+                "node {}: CPUID gives each memory controller an unusual {} counters; using them\n",
+                node,
+                last.counters
+            );
+        }
+    }
+    Ok(layouts)
+}
+
+/// An open event's hold on its domain, which keeps the timer running.
+pub(super) struct User(Arc<Domain>);
+
+impl User {
+    /// Fails with `ENODEV` if the whole domain is offline. May sleep.
+    pub(super) fn new(domain: &Arc<Domain>) -> Result<Self> {
+        let mut users = domain.users.lock();
+        if *users == 0 {
+            domain.start_timer()?;
+        }
+        *users = users.saturating_add(1);
+        Ok(Self(domain.clone()))
+    }
+}
+
+impl Deref for User {
+    type Target = Domain;
+
+    fn deref(&self) -> &Domain {
+        &self.0
+    }
+}
+
+impl Drop for User {
+    fn drop(&mut self) {
+        let mut users = self.users.lock();
+        *users = users.saturating_sub(1);
+        if *users == 0 {
+            self.timer.cancel();
+        }
+    }
+}

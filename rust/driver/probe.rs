@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finding out whether there are counters, and whether they are ours to drive.
+
+use crate::{
+    abstractions::{
+        cpu::IrqsOff,
+        perf,
+        sysfs,
+        x86::{
+            self,
+            Feature,
+            Vendor, //
+        }, //
+    },
+    hw::part::Part, //
+};
+use kernel::{
+    prelude::*,
+    str::CString, //
+};
+
+/// Identifies the processor, or logs why it has nothing for us and fails with `ENODEV`.
+pub(super) fn part() -> Result<Part> {
+    let part = Part {
+        family: x86::family(),
+        model: x86::model(),
+        perfctr_nb: x86::has(Feature::PerfctrNb),
+        perfctr_llc: x86::has(Feature::PerfctrLlc),
+        perfmon_v2: x86::has(Feature::PerfmonV2),
+    };
+    let reason = if x86::vendor() == Vendor::Other {
+        "this is not an AMD or Hygon CPU"
+    } else if !x86::has(Feature::Topoext) {
+        "CPUID lacks TOPOEXT, which says what CPUs share them"
+    } else if !(part.perfctr_nb || part.perfctr_llc || part.perfmon_v2) {
+        NONE_IN_CPUID
+    } else {
+        return Ok(part);
+    };
+    Err(no_counters(reason))
+}
+
+/// The reason to give when the CPU is of the right kind, but has no counters.
+pub(super) const NONE_IN_CPUID: &str = "CPUID lists none, as is usual in a virtual machine";
+
+/// Logs why there are no counters, and returns the error to load with.
+pub(super) fn no_counters(reason: &str) -> Error {
+    pr_info!("no uncore counters: {}\n", reason);
+    ENODEV
+}
+
+/// A PMU with no events, registered for a moment to see which others exist.
+struct Lookout;
+
+#[vtable]
+impl perf::Pmu for Lookout {
+    type Data = ();
+
+    fn event_init(&self, _: &mut perf::NewEvent<'_>) -> Result {
+        Err(ENODEV)
+    }
+
+    fn start(_: &perf::Event, (): (), _: &IrqsOff) {}
+
+    fn stop(_: &perf::Event, (): (), _: &IrqsOff) {}
+}
+
+/// Fails with `EBUSY` if the kernel's own driver is active. Two drivers would both take the first
+/// counter, and silently corrupt each other's counts.
+pub(super) fn refuse_beside_c_driver(module: &'static ThisModule) -> Result {
+    const NAMES: [&CStr; 5] = [c"amd_df", c"amd_nb", c"amd_l3", c"amd_l2", c"amd_umc_0"];
+    const REMEDY: &str = if cfg!(CONFIG_PERF_EVENTS_AMD_UNCORE = "m") {
+        "run 'modprobe -r amd-uncore' and load this module again"
+    } else {
+        "boot with initcall_blacklist=amd_uncore_init"
+    };
+
+    let name = CString::try_from(c"amd_uncore_lookout")?;
+    let lookout = perf::Registration::new(module, name, sysfs::Groups::new([])?, Lookout);
+    let lookout = KBox::pin_init(lookout, GFP_KERNEL)?;
+    if NAMES.iter().any(|name| lookout.has_peer(name)) {
+        pr_notice!(
+            "the kernel's amd_uncore driver holds the counters; to hand them over, {}\n",
+            REMEDY
+        );
+        return Err(EBUSY);
+    }
+    Ok(())
+}
