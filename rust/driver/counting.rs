@@ -151,7 +151,7 @@ impl Machine {
                     CString::try_from_fmt(fmt!("{}", block.pmu_name()))?
                 };
                 let pmu = CountingPmu::new(self.cpus.clone(), domain.id, &bank.layout);
-                let files = files::of(&pmu)?;
+                let files = files::of(&pmu, &self.part)?;
                 let logged = CString::try_from(&*name)?;
 
                 pmus.reserve(1, GFP_KERNEL)?;

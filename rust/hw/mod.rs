@@ -10,6 +10,8 @@
 #![allow(dead_code, unreachable_pub)]
 
 pub mod block;
+pub mod events;
 pub mod field;
+pub mod generation;
 pub mod part;
 pub mod total;
