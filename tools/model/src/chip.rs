@@ -113,7 +113,7 @@ impl Chip {
         };
         let v2 = machine.generation >= Generation::Zen4;
         let ebx = || machine.nodes.iter().map(|node| node.perfmon_ebx);
-        let fabric = |ebx: u32| if v2 { ebx >> 10 & 0x3f } else { 4 };
+        let fabric = |ebx: u32| if v2 { (ebx >> 10) & 0x3f } else { 4 };
         let cache = if machine.generation >= Generation::Zen1 {
             6
         } else {
@@ -124,7 +124,7 @@ impl Chip {
                 .map(|ebx| bank(machine.perfctr_nb, fabric(ebx)))
                 .collect(),
             vec![bank(machine.perfctr_llc, cache); machine.l3s()],
-            ebx().map(|ebx| bank(v2, ebx >> 16 & 0xff)).collect(),
+            ebx().map(|ebx| bank(v2, (ebx >> 16) & 0xff)).collect(),
         ];
         Self {
             machine,

@@ -44,13 +44,13 @@ pub fn answer(
         }
         0x8000_0006 if generation == Jaguar => [eax, ebx, ecx, 0],
         // In units of 512 KiB; 16 ways; one 64-byte line a tag.
-        0x8000_0006 => [eax, ebx, ecx, (L3_BYTES >> 19) << 18 | 0x8140],
-        0x8000_0008 => [eax, ebx, socket_shift << 12 | (socket_threads - 1), edx],
+        0x8000_0006 => [eax, ebx, ecx, ((L3_BYTES >> 19) << 18) | 0x8140],
+        0x8000_0008 => [eax, ebx, (socket_shift << 12) | (socket_threads - 1), edx],
         0x8000_001d => cache(machine, subleaf),
         0x8000_001e => [
             cpu.apic_id,
-            (threads - 1) << 8 | (cpu.apic_id % topology.ids_per_socket / threads),
-            (machine.nodes_per_socket - 1) << 8 | cpu.node as u32,
+            ((threads - 1) << 8) | (cpu.apic_id % topology.ids_per_socket / threads),
+            ((machine.nodes_per_socket - 1) << 8) | cpu.node as u32,
             0,
         ],
         0x8000_0022 if generation >= Zen4 => [1, node.perfmon_ebx, node.umc_mask, 0],
@@ -75,8 +75,8 @@ fn cache(machine: &Machine, subleaf: u32) -> [u32; 4] {
     const WAYS: u32 = 16;
     const SELF_INITIALISING: u32 = 1 << 8;
     [
-        (sharers - 1) << 14 | SELF_INITIALISING | level << 5 | kind,
-        (WAYS - 1) << 22 | 63,
+        ((sharers - 1) << 14) | SELF_INITIALISING | (level << 5) | kind,
+        ((WAYS - 1) << 22) | 63,
         bytes / 64 / WAYS - 1,
         0,
     ]

@@ -71,11 +71,11 @@ pub fn ports(generation: Generation, kind: Kind, write: bool) -> u32 {
 }
 
 fn bits(value: u64, high: u32, low: u32) -> u32 {
-    (value >> low & ((1 << (high - low + 1)) - 1)) as u32
+    ((value >> low) & ((1 << (high - low + 1)) - 1)) as u32
 }
 
 fn bit(value: u32, index: u32) -> bool {
-    value >> index & 1 == 1
+    (value >> index) & 1 == 1
 }
 
 /// Says whether a UMC counter counts a signal of its own channel.
@@ -98,15 +98,15 @@ pub fn umc_counts(control: u64, signal: Signal) -> bool {
 pub fn fabric_counts(generation: Generation, control: u64, signal: Signal, core: u32) -> bool {
     let (low, umask) = (bits(control, 7, 0), bits(control, 15, 8));
     if generation >= Zen4 {
-        let event = bits(control, 37, 32) << 8 | low;
+        let event = (bits(control, 37, 32) << 8) | low;
         return fabric_v2(
             generation,
             event,
-            bits(control, 27, 24) << 8 | umask,
+            (bits(control, 27, 24) << 8) | umask,
             signal,
         );
     }
-    let event = bits(control, 60, 59) << 12 | bits(control, 35, 32) << 8 | low;
+    let event = (bits(control, 60, 59) << 12) | (bits(control, 35, 32) << 8) | low;
     if generation < Zen1 {
         return northbridge(generation, event, umask, signal, core);
     }
@@ -167,7 +167,7 @@ pub fn cache_counts(
     let Kind::Cache(what) = signal.kind else {
         return false;
     };
-    let event = bits(control, 35, 32) << 8 | bits(control, 7, 0);
+    let event = (bits(control, 35, 32) << 8) | bits(control, 7, 0);
     let umask = bits(control, 15, 8);
     let field = |high, low| bits(control, high, low);
 

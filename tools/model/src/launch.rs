@@ -82,22 +82,20 @@ impl Options {
         let nodes = machine.sockets * machine.numa_per_socket;
         pairs.push(("-m", format!("{}M", mib * nodes)));
         for node in 0..nodes {
-            let cpus: String = match plugin {
+            let slots = match plugin {
                 Some(_) => slots_of(node, &machine, &topology),
                 None => (0..topology.cpus.len())
                     .filter(|&n| topology.cpus[n].numa == node)
                     .collect(),
-            }
-            .iter()
-            .map(|index| format!(",cpus={index}"))
-            .collect();
+            };
+            let cpus: Vec<_> = slots.iter().map(|slot| format!(",cpus={slot}")).collect();
             pairs.push((
                 "-object",
                 format!("memory-backend-ram,id=ram{node},size={mib}M"),
             ));
             pairs.push((
                 "-numa",
-                format!("node,nodeid={node},memdev=ram{node}{cpus}"),
+                format!("node,nodeid={node},memdev=ram{node}{}", cpus.concat()),
             ));
         }
 

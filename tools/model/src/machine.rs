@@ -248,7 +248,7 @@ impl Machine {
                 } else {
                     umc_mask
                 };
-                let channels = (0..32).filter(|bit| mask >> bit & 1 == 1).collect();
+                let channels = (0..32).filter(|bit| (mask >> bit) & 1 == 1).collect();
                 Node {
                     perfmon_ebx,
                     umc_mask,

@@ -7,6 +7,7 @@
 //! after. RDPMC would fault, and is skipped instead.
 
 mod api;
+mod current;
 mod serve;
 
 use crate::launch::Options;
@@ -51,6 +52,7 @@ fn install(id: u64, arguments: impl Iterator<Item = String>) -> Result<()> {
             .context("an argument has no value")?;
         options.set(name, value)?;
     }
+    current::check()?;
     Model::install(id, &options)?;
     attach(false.into());
     Ok(())
@@ -120,14 +122,15 @@ unsafe extern "C" fn on_translation(block: Handle, watch_memory: usize) {
             let mut bytes = [0; 15];
             let size = qemu_plugin_insn_data(instruction, bytes.as_mut_ptr(), bytes.len());
             let opcode = escaped_opcode(&bytes[..size]);
+            let ends_block = usize::from(index + 1 == length);
             match opcode {
                 Some(0x30) => hook(before_wrmsr, READS_REGISTERS, 0),
-                Some(0x32) => hook(before_rdmsr, READS_REGISTERS, 0),
+                Some(0x32) => hook(before_rdmsr, READS_REGISTERS, ends_block),
                 Some(0x33) => {
                     let offset = qemu_plugin_insn_vaddr(instruction) as usize % 4096;
                     hook(instead_of_rdpmc, WRITES_PC, offset + size)
                 }
-                Some(0xa2) => hook(before_cpuid, READS_REGISTERS, 0),
+                Some(0xa2) => hook(before_cpuid, READS_REGISTERS, ends_block),
                 _ => {}
             }
             follows_read = matches!(opcode, Some(0x32 | 0xa2));
@@ -144,20 +147,20 @@ unsafe extern "C" fn on_translation(block: Handle, watch_memory: usize) {
     }
 }
 
-extern "C" fn before_cpuid(vcpu: c_uint, _: usize) {
-    model().cpuid(vcpu);
+extern "C" fn before_cpuid(_: c_uint, ends_block: usize) {
+    model().cpuid(ends_block != 0);
 }
 
-extern "C" fn before_rdmsr(vcpu: c_uint, _: usize) {
-    model().rdmsr(vcpu);
+extern "C" fn before_rdmsr(_: c_uint, ends_block: usize) {
+    model().rdmsr(ends_block != 0);
 }
 
-extern "C" fn after(vcpu: c_uint, _: usize) {
-    model().deliver(vcpu);
+extern "C" fn after(_: c_uint, _: usize) {
+    model().deliver();
 }
 
-extern "C" fn before_wrmsr(vcpu: c_uint, _: usize) {
-    if model().wrmsr(vcpu) {
+extern "C" fn before_wrmsr(_: c_uint, _: usize) {
+    if model().wrmsr() {
         // Watching memory slows the guest, so it starts with the first counter.
         // SAFETY: The id is this plugin's. QEMU stops all CPUs, drops our hooks
         // and its translations, and then calls `attach`.
@@ -166,8 +169,8 @@ extern "C" fn before_wrmsr(vcpu: c_uint, _: usize) {
 }
 
 /// `next` is the following instruction's distance from the start of this page.
-extern "C" fn instead_of_rdpmc(vcpu: c_uint, next: usize) {
-    if model().rdpmc(vcpu) {
+extern "C" fn instead_of_rdpmc(_: c_uint, next: usize) {
+    if model().rdpmc() {
         // A block is reused wherever its page is mapped, and RIP lags behind
         // within a block, so only RIP's page can be trusted.
         let page = model().registers().rip.get() & !0xfff;
@@ -177,14 +180,14 @@ extern "C" fn instead_of_rdpmc(vcpu: c_uint, next: usize) {
     }
 }
 
-extern "C" fn on_access(vcpu: c_uint, access: u32, address: u64, _: usize) {
+extern "C" fn on_access(_: c_uint, access: u32, address: u64, _: usize) {
     let model = model();
     let Some(traffic) = &model.traffic else {
         return;
     };
     // SAFETY: `access` is what QEMU passed to this callback.
     let write = unsafe { qemu_plugin_mem_is_store(access) };
-    traffic.access(model.cpu(vcpu), address, write, || {
+    traffic.access(model.cpu(), address, write, || {
         // SAFETY: This still runs within the callback, where the place is valid.
         unsafe {
             let place = qemu_plugin_get_hwaddr(access, address);

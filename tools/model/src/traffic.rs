@@ -41,7 +41,7 @@ impl Tags {
     /// Two CPUs may race for a slot. That costs a line's accuracy, unlike a lock.
     fn touch(&self, line: u64, write: bool) -> Lookup {
         let slot = &self.0[line as usize & (self.0.len() - 1)];
-        let (old, new) = (slot.load(Relaxed), (line + 1) << 1 | u64::from(write));
+        let (old, new) = (slot.load(Relaxed), ((line + 1) << 1) | u64::from(write));
         if old >> 1 != new >> 1 {
             slot.store(new, Relaxed);
             return Lookup::Miss {

@@ -186,7 +186,7 @@ impl Register {
         bytes
             .as_slice()
             .iter()
-            .rfold(0, |value, &byte| value << 8 | u64::from(byte))
+            .rfold(0, |value, &byte| (value << 8) | u64::from(byte))
     }
 
     pub fn set(self, value: u32) {

@@ -3,6 +3,7 @@
 //! What the model does when the guest runs CPUID, RDMSR, WRMSR or RDPMC.
 
 use super::api::{self, PerCpu, Register};
+use super::current;
 use crate::chip::{self, Chip, Violation};
 use crate::command::{self, Reply};
 use crate::launch::Options;
@@ -47,7 +48,7 @@ impl Registers {
     }
 
     fn edx_eax(&self) -> u64 {
-        self.general[3].get() << 32 | u64::from(self.eax())
+        (self.general[3].get() << 32) | u64::from(self.eax())
     }
 
     fn set_edx_eax(&self, value: u64) {
@@ -76,14 +77,17 @@ enum Answer {
 pub struct Model {
     pub id: u64,
     pub instructions: PerCpu,
-    /// Not 0 while the CPU has an entry in `answers`.
+    /// A copy of `overdue` that translated code can test.
     pub owed: PerCpu,
     pub traffic: Option<Traffic>,
     machine: Machine,
     topology: Topology,
     /// The Linux number for each of QEMU's CPU indices, which are APIC ids.
     numbers: [usize; 256],
-    answers: Vec<Mutex<Option<Answer>>>,
+    /// Each CPU's answer, and whether its instruction ended a block.
+    answers: Vec<Mutex<Option<(Answer, bool)>>>,
+    /// How many answers wait for the start of their CPU's next block.
+    overdue: Mutex<u64>,
     registers: OnceLock<Registers>,
     chip: Mutex<Chip>,
     violations: File,
@@ -118,6 +122,7 @@ impl Model {
                 .then(|| Traffic::new(&machine, &topology, numa_mib)),
             numbers,
             answers: topology.cpus.iter().map(|_| Mutex::new(None)).collect(),
+            overdue: Mutex::new(0),
             registers: OnceLock::new(),
             chip: Mutex::new(Chip::new(machine.clone(), topology.clone())),
             machine,
@@ -131,8 +136,9 @@ impl Model {
             .map_err(|_| anyhow!("the plugin is loaded twice; give it once"))
     }
 
-    pub fn cpu(&self, vcpu: u32) -> usize {
-        self.numbers[vcpu as usize]
+    /// Returns the Linux number of the running CPU.
+    pub fn cpu(&self) -> usize {
+        self.numbers[current::index() as usize]
     }
 
     pub fn registers(&self) -> &Registers {
@@ -167,17 +173,30 @@ impl Model {
         })
     }
 
-    fn owe(&self, vcpu: u32, answer: Answer) {
-        *lock(&self.answers[self.cpu(vcpu)]) = Some(answer);
-        self.owed.set(vcpu, 1);
+    fn owe(&self, answer: Answer, ends_block: bool) {
+        *lock(&self.answers[self.cpu()]) = Some((answer, ends_block));
+        if ends_block {
+            self.add_overdue(1);
+        }
     }
 
-    /// Corrects the result of the CPUID or RDMSR that has just run.
-    pub fn deliver(&self, vcpu: u32) {
-        let Some(answer) = lock(&self.answers[self.cpu(vcpu)]).take() else {
+    /// Tells every CPU, since a block may test another's copy; see `current`.
+    fn add_overdue(&self, change: i64) {
+        let mut overdue = lock(&self.overdue);
+        *overdue = overdue.wrapping_add_signed(change);
+        for cpu in &self.topology.cpus {
+            self.owed.set(cpu.apic_id, *overdue);
+        }
+    }
+
+    /// Corrects the result of the CPUID or RDMSR that has just run, if any.
+    pub fn deliver(&self) {
+        let Some((answer, ended_block)) = lock(&self.answers[self.cpu()]).take() else {
             return;
         };
-        self.owed.set(vcpu, 0);
+        if ended_block {
+            self.add_overdue(-1);
+        }
         let registers = self.registers();
         match answer {
             Answer::Msr(value) => registers.set_edx_eax(value),
@@ -185,7 +204,7 @@ impl Model {
                 registers.set_general([status.into(), 0, length, hypercall::MAGIC])
             }
             Answer::Cpuid { leaf, subleaf } => {
-                let cpu = &self.topology.cpus[self.cpu(vcpu)];
+                let cpu = &self.topology.cpus[self.cpu()];
                 let qemu = registers.general.map(|register| register.get() as u32);
                 let ours = cpuid::answer(&self.machine, &self.topology, cpu, (leaf, subleaf), qemu);
                 if ours != qemu {
@@ -195,13 +214,13 @@ impl Model {
         }
     }
 
-    pub fn cpuid(&self, vcpu: u32) {
+    pub fn cpuid(&self, ends_block: bool) {
         let registers = self.registers();
         let answer = match (registers.eax(), registers.ecx()) {
             (hypercall::LEAF, length) => self.hypercall(length as usize),
             (leaf, subleaf) => Answer::Cpuid { leaf, subleaf },
         };
-        self.owe(vcpu, answer);
+        self.owe(answer, ends_block);
     }
 
     fn hypercall(&self, length: usize) -> Answer {
@@ -235,31 +254,31 @@ impl Model {
         Some(registers.ecx()).filter(|&msr| chip::may_be_uncore(msr) && registers.privileged())
     }
 
-    pub fn rdmsr(&self, vcpu: u32) {
+    pub fn rdmsr(&self, ends_block: bool) {
         if let Some(outcome) = self
             .uncore_msr()
-            .and_then(|msr| self.chip().read_msr(self.cpu(vcpu), msr))
+            .and_then(|msr| self.chip().read_msr(self.cpu(), msr))
         {
-            self.owe(vcpu, Answer::Msr(self.allow(outcome)));
+            self.owe(Answer::Msr(self.allow(outcome)), ends_block);
         }
     }
 
     /// Serves WRMSR, and says whether it is now time to watch memory.
-    pub fn wrmsr(&self, vcpu: u32) -> bool {
+    pub fn wrmsr(&self) -> bool {
         let Some(msr) = self.uncore_msr() else {
             return false;
         };
         let value = self.registers().edx_eax();
-        let enabled = self.allow(self.chip().write_msr(self.cpu(vcpu), msr, value));
+        let enabled = self.allow(self.chip().write_msr(self.cpu(), msr, value));
         enabled && self.traffic.is_some() && !self.watching_memory.swap(true, Relaxed)
     }
 
     /// Serves RDPMC, unless it should fault, and says whether it did.
-    pub fn rdpmc(&self, vcpu: u32) -> bool {
+    pub fn rdpmc(&self) -> bool {
         let registers = self.registers();
         let permitted = registers.privileged() || registers.cr4.get() & CR4_PCE != 0;
         if permitted {
-            let outcome = self.chip().read_pmc(self.cpu(vcpu), registers.ecx());
+            let outcome = self.chip().read_pmc(self.cpu(), registers.ecx());
             registers.set_edx_eax(self.allow(outcome));
         }
         permitted

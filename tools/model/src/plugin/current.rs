@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which CPU a hook is running on.
+//!
+//! When one thread runs all CPUs, as under `-icount`, QEMU 11.1 compiles the
+//! translating CPU's index into blocks that all of them share. The plugin
+//! interface has no other way to ask, so this compares QEMU's own `current_cpu`
+//! with each CPU's address. Builds with modules, such as Debian's, export both.
+
+use anyhow::{ensure, Result};
+use std::cell::Cell;
+use std::ffi::c_int;
+
+extern "C" {
+    fn qemu_get_cpu(index: c_int) -> usize;
+}
+
+thread_local! {
+    /// This thread's instance of QEMU's variable.
+    static CURRENT: *const usize = locate();
+    /// The CPU that this thread ran last, and its index.
+    static LAST: Cell<(usize, u32)> = const { Cell::new((0, 0)) };
+}
+
+fn locate() -> *const usize {
+    // SAFETY: The name is a C string.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"current_cpu".as_ptr()) }.cast()
+}
+
+/// Fails if [`index`] cannot work with this QEMU.
+pub fn check() -> Result<()> {
+    ensure!(
+        !locate().is_null(),
+        "this QEMU does not export current_cpu; use Debian's"
+    );
+    Ok(())
+}
+
+/// Returns QEMU's index for the CPU that called the running hook.
+pub fn index() -> u32 {
+    // SAFETY: `check` found the variable, a pointer that only this thread writes.
+    let cpu = CURRENT.with(|&current| unsafe { *current });
+    if LAST.get().0 != cpu {
+        // SAFETY: Any index is valid; one with no CPU gives null.
+        let index = (0..256).find(|&index| unsafe { qemu_get_cpu(index) } == cpu);
+        LAST.set((cpu, index.expect("hooks run on a CPU") as u32));
+    }
+    LAST.get().1
+}
