@@ -68,6 +68,7 @@ extern "C" fn attach(watch_memory: usize) {
 }
 
 extern "C" fn on_cpu_created(_: c_uint, _: usize) {
+    current::note_cpu();
     model().registers();
 }
 
@@ -85,9 +86,7 @@ fn escaped_opcode(bytes: &[u8]) -> Option<u8> {
 ///
 /// `block` must be the block that QEMU is translating.
 unsafe extern "C" fn on_translation(block: Handle, watch_memory: usize) {
-    let Model {
-        instructions, owed, ..
-    } = *model();
+    let (instructions, owed) = (model().instructions.entry(), model().owed.entry());
     // SAFETY: The block and its instructions are valid during this callback,
     // indices stay below its length, and `bytes` has the room that is stated.
     unsafe {

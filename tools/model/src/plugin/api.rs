@@ -4,6 +4,7 @@
 //!
 //! QEMU's executable, and the GLib that it links, supply these symbols.
 
+use super::current;
 use std::ffi::{c_char, c_int, c_uint, c_void, CStr};
 
 pub const VERSION: c_int = 7;
@@ -98,6 +99,7 @@ extern "C" {
     fn qemu_plugin_write_memory_vaddr(address: u64, bytes: *mut Array<u8>) -> bool;
     fn qemu_plugin_scoreboard_new(size: usize) -> usize;
     fn qemu_plugin_u64_set(entry: PerCpu, cpu: c_uint, value: u64);
+    fn qemu_plugin_u64_get(entry: PerCpu, cpu: c_uint) -> u64;
     fn qemu_plugin_u64_sum(entry: PerCpu) -> u64;
 
     fn g_array_unref(array: *mut Array<Descriptor>);
@@ -106,22 +108,53 @@ extern "C" {
     fn g_byte_array_unref(array: *mut Array<u8>);
 }
 
-impl PerCpu {
-    /// Returns two values that share a scoreboard, and so a cache line.
-    pub fn pair() -> [Self; 2] {
-        // SAFETY: Any size is valid. This one keeps CPUs off each other's lines.
-        let scoreboard = unsafe { qemu_plugin_scoreboard_new(128) };
-        [0, 8].map(|offset| Self { scoreboard, offset })
+/// A number that translated code can add to and test, whoever runs it.
+///
+/// When one thread runs all CPUs, QEMU 11.1 scales the translating CPU's index
+/// by the scoreboard's element size in place, although it is a constant that
+/// guest instructions share. Only a size of 1 leaves it intact. Such CPUs all
+/// use the first 8 bytes of a scoreboard of bytes, which has at least 16.
+#[derive(Clone, Copy)]
+pub struct Inline {
+    own: PerCpu,
+    shared: PerCpu,
+}
+
+impl Inline {
+    pub fn new() -> Self {
+        // The larger size keeps CPUs off each other's cache lines.
+        let [own, shared] = [128, 1].map(|size| PerCpu {
+            // SAFETY: Any size but 0 is valid.
+            scoreboard: unsafe { qemu_plugin_scoreboard_new(size) },
+            offset: 0,
+        });
+        Self { own, shared }
     }
 
-    pub fn set(self, cpu: c_uint, value: u64) {
-        // SAFETY: The scoreboard is never freed, and QEMU checks the index.
-        unsafe { qemu_plugin_u64_set(self, cpu, value) }
+    /// Returns the entry for the block that is being translated.
+    pub fn entry(self) -> PerCpu {
+        if !current::shares_thread() {
+            return self.own;
+        }
+        // QEMU adds the index back.
+        let offset = (current::index() as usize).wrapping_neg();
+        PerCpu {
+            offset,
+            ..self.shared
+        }
+    }
+
+    /// Gives all of `cpus` the same value.
+    pub fn set(self, cpus: impl Iterator<Item = c_uint>, value: u64) {
+        for (entry, cpu) in cpus.map(|cpu| (self.own, cpu)).chain([(self.shared, 0)]) {
+            // SAFETY: The scoreboard is never freed, and QEMU checks the index.
+            unsafe { qemu_plugin_u64_set(entry, cpu, value) }
+        }
     }
 
     pub fn sum(self) -> u64 {
-        // SAFETY: The scoreboard is never freed.
-        unsafe { qemu_plugin_u64_sum(self) }
+        // SAFETY: The scoreboards are never freed, and CPU 0 exists.
+        unsafe { qemu_plugin_u64_sum(self.own) + qemu_plugin_u64_get(self.shared, 0) }
     }
 }
 

@@ -20,6 +20,8 @@ thread_local! {
     static CURRENT: *const usize = locate();
     /// The CPU that this thread ran last, and its index.
     static LAST: Cell<(usize, u32)> = const { Cell::new((0, 0)) };
+    /// How many CPUs this thread runs.
+    static CPUS: Cell<u32> = const { Cell::new(0) };
 }
 
 fn locate() -> *const usize {
@@ -46,4 +48,14 @@ pub fn index() -> u32 {
         LAST.set((cpu, index.expect("hooks run on a CPU") as u32));
     }
     LAST.get().1
+}
+
+/// Records that this thread runs one more CPU.
+pub fn note_cpu() {
+    CPUS.set(CPUS.get() + 1);
+}
+
+/// Says whether this thread runs several CPUs.
+pub fn shares_thread() -> bool {
+    CPUS.get() > 1
 }

@@ -2,7 +2,7 @@
 
 //! What the model does when the guest runs CPUID, RDMSR, WRMSR or RDPMC.
 
-use super::api::{self, PerCpu, Register};
+use super::api::{self, Inline, Register};
 use super::current;
 use crate::chip::{self, Chip, Violation};
 use crate::command::{self, Reply};
@@ -76,9 +76,9 @@ enum Answer {
 
 pub struct Model {
     pub id: u64,
-    pub instructions: PerCpu,
+    pub instructions: Inline,
     /// A copy of `overdue` that translated code can test.
-    pub owed: PerCpu,
+    pub owed: Inline,
     pub traffic: Option<Traffic>,
     machine: Machine,
     topology: Topology,
@@ -111,12 +111,11 @@ impl Model {
         for (number, cpu) in topology.cpus.iter().enumerate() {
             numbers[cpu.apic_id as usize] = number;
         }
-        let [instructions, owed] = PerCpu::pair();
         let numa_mib = options.mib_per_numa_node(&machine);
         let model = Self {
             id,
-            instructions,
-            owed,
+            instructions: Inline::new(),
+            owed: Inline::new(),
             traffic: options
                 .guest_traffic
                 .then(|| Traffic::new(&machine, &topology, numa_mib)),
@@ -180,13 +179,12 @@ impl Model {
         }
     }
 
-    /// Tells every CPU, since a block may test another's copy; see `current`.
+    /// Tells every CPU, since those that share a thread share one copy.
     fn add_overdue(&self, change: i64) {
         let mut overdue = lock(&self.overdue);
         *overdue = overdue.wrapping_add_signed(change);
-        for cpu in &self.topology.cpus {
-            self.owed.set(cpu.apic_id, *overdue);
-        }
+        self.owed
+            .set(self.topology.cpus.iter().map(|cpu| cpu.apic_id), *overdue);
     }
 
     /// Corrects the result of the CPUID or RDMSR that has just run, if any.
