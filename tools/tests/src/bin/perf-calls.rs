@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Makes perf's system calls from a script, without the perf tool's retries
+//! and fallbacks in between. It runs in the guest.
+
+use anyhow::{bail, ensure, Context, Result};
+use nix::errno::Errno;
+use nix::unistd::{seteuid, Uid};
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use perf_event_open_sys::{ioctls, perf_event_open};
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::process::{Command, Stdio};
+
+const USAGE: &str = "\
+usage: perf-calls <SCRIPT
+
+Each line prints one: ok, the name of an error, or what it read.
+
+  open NAME PMU [FIELD=NUMBER | FLAG]...
+      PMU is a name in sysfs or a type. FIELD is cpu (0), pid (-1), flags, group
+      (a NAME), cgroup (a path), or a field of perf_event_attr. FLAG is FLAG=1.
+  enable | disable | reset NAME [group]
+  read NAME       COUNT... enabled=NS running=NS; read_group at open gives all members
+  close NAME
+  inject ...      model inject ...
+  shell TEXT      its output is shown only if it fails
+  user UID        change the effective user
+
+A NAME that is not open stands for a bad descriptor.";
+
+struct Event {
+    file: File,
+    reads_group: bool,
+}
+
+#[derive(Default)]
+struct Events(HashMap<String, Event>);
+
+/// Parses decimal or hexadecimal; a negative number gives its two's complement.
+fn number(text: &str) -> Result<u64> {
+    match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None if text.starts_with('-') => text.parse().map(|value: i64| value as u64),
+        None => text.parse(),
+    }
+    .with_context(|| format!("'{text}' is not a number"))
+}
+
+fn pmu_type(pmu: &str) -> Result<u32> {
+    let path = format!("/sys/bus/event_source/devices/{pmu}/type");
+    let text = fs::read_to_string(path).unwrap_or_else(|_| pmu.into());
+    let kind = number(text.trim()).with_context(|| format!("there is no PMU '{pmu}'"))?;
+    Ok(kind as u32)
+}
+
+fn set_field(attr: &mut perf_event_attr, field: &str, value: u64) -> Result<()> {
+    match field {
+        "size" => {
+            let most = size_of::<perf_event_attr>();
+            ensure!(value <= most as u64, "size can be at most {most}");
+            attr.size = value as u32;
+        }
+        "config" => attr.config = value,
+        "config1" => attr.__bindgen_anon_3.config1 = value,
+        "config2" => attr.__bindgen_anon_4.config2 = value,
+        "sample_period" | "sample_freq" => attr.__bindgen_anon_1.sample_period = value,
+        "sample_type" => attr.sample_type = value,
+        "branch_sample_type" => attr.branch_sample_type = value,
+        "sample_max_stack" => attr.sample_max_stack = value as u16,
+        "read_group" => attr.read_format |= value * u64::from(abi::PERF_FORMAT_GROUP),
+        "disabled" => attr.set_disabled(value),
+        "inherit" => attr.set_inherit(value),
+        "pinned" => attr.set_pinned(value),
+        "exclusive" => attr.set_exclusive(value),
+        "exclude_user" => attr.set_exclude_user(value),
+        "exclude_kernel" => attr.set_exclude_kernel(value),
+        "exclude_hv" => attr.set_exclude_hv(value),
+        "exclude_idle" => attr.set_exclude_idle(value),
+        "exclude_host" => attr.set_exclude_host(value),
+        "exclude_guest" => attr.set_exclude_guest(value),
+        "freq" => attr.set_freq(value),
+        "enable_on_exec" => attr.set_enable_on_exec(value),
+        "precise_ip" => attr.set_precise_ip(value),
+        _ => bail!("unknown field '{field}'; add it to set_field"),
+    }
+    Ok(())
+}
+
+fn outcome(status: i32) -> String {
+    match status {
+        0.. => "ok".into(),
+        _ => format!("{:?}", Errno::last()),
+    }
+}
+
+fn run(command: &mut Command) -> Result<String> {
+    let output = command.stdin(Stdio::null()).output()?;
+    if output.status.success() {
+        return Ok("ok".into());
+    }
+    let said = [output.stdout, output.stderr].concat();
+    let said = String::from_utf8_lossy(&said).trim().replace('\n', "; ");
+    Ok(format!("failed: {said}"))
+}
+
+impl Events {
+    fn descriptor(&self, name: &str) -> i32 {
+        // Not -1, which as a group means none.
+        self.0.get(name).map_or(i32::MAX, |e| e.file.as_raw_fd())
+    }
+
+    fn open(&mut self, name: &str, pmu: &str, terms: &[&str]) -> Result<String> {
+        let mut attr = perf_event_attr {
+            type_: pmu_type(pmu)?,
+            size: size_of::<perf_event_attr>() as u32,
+            read_format: (abi::PERF_FORMAT_TOTAL_TIME_ENABLED
+                | abi::PERF_FORMAT_TOTAL_TIME_RUNNING)
+                .into(),
+            ..Default::default()
+        };
+        let (mut pid, mut cpu, mut group, mut cgroup) = (-1, 0, -1, None);
+        let mut flags = u64::from(abi::PERF_FLAG_FD_CLOEXEC);
+        for term in terms {
+            match term.split_once('=').unwrap_or((term, "1")) {
+                ("pid", value) => pid = number(value)? as i32,
+                ("cpu", value) => cpu = number(value)? as i32,
+                ("flags", value) => flags |= number(value)?,
+                ("group", leader) => group = self.descriptor(leader),
+                ("cgroup", path) => {
+                    let file = File::open(path).with_context(|| format!("cannot open {path}"))?;
+                    pid = cgroup.insert(file).as_raw_fd();
+                    flags |= u64::from(abi::PERF_FLAG_PID_CGROUP);
+                }
+                (field, value) => set_field(&mut attr, field, number(value)?)?,
+            }
+        }
+
+        // SAFETY: `attr` is valid for at least the size that it states.
+        let descriptor = unsafe { perf_event_open(&mut attr, pid, cpu, group, flags) };
+        let result = outcome(descriptor);
+        if descriptor >= 0 {
+            // SAFETY: The descriptor is new, so nothing else owns it.
+            let file = unsafe { File::from_raw_fd(descriptor) };
+            let reads_group = attr.read_format & u64::from(abi::PERF_FORMAT_GROUP) != 0;
+            self.0.insert(name.into(), Event { file, reads_group });
+        }
+        Ok(result)
+    }
+
+    fn control(&self, verb: &str, name: &str, flags: u32) -> String {
+        let request = match verb {
+            "enable" => ioctls::ENABLE,
+            "disable" => ioctls::DISABLE,
+            _ => ioctls::RESET,
+        };
+        // SAFETY: These three requests take flags, not a pointer.
+        outcome(unsafe { request(self.descriptor(name), flags) })
+    }
+
+    fn read(&self, name: &str) -> String {
+        let Some(event) = self.0.get(name) else {
+            return "EBADF".into();
+        };
+        let mut bytes = [0; 4096];
+        let Ok(length) = (&event.file).read(&mut bytes) else {
+            return outcome(-1);
+        };
+        let words: Vec<_> = bytes[..length]
+            .chunks_exact(8)
+            .filter_map(|word| Some(u64::from_ne_bytes(word.try_into().ok()?).to_string()))
+            .collect();
+        match &words[..] {
+            [_, enabled, running, counts @ ..] if event.reads_group => {
+                format!("{} enabled={enabled} running={running}", counts.join(" "))
+            }
+            [count, enabled, running] => format!("{count} enabled={enabled} running={running}"),
+            // A pinned event that lost its counter reads as an empty file.
+            _ => "EOF".into(),
+        }
+    }
+
+    fn perform(&mut self, line: &str) -> Result<String> {
+        Ok(match line.split_whitespace().collect::<Vec<_>>()[..] {
+            ["open", name, pmu, ref terms @ ..] => self.open(name, pmu, terms)?,
+            [verb @ ("enable" | "disable" | "reset"), name] => self.control(verb, name, 0),
+            [verb @ ("enable" | "disable" | "reset"), name, "group"] => {
+                self.control(verb, name, abi::PERF_IOC_FLAG_GROUP)
+            }
+            ["read", name] => self.read(name),
+            ["close", name] => self.0.remove(name).map_or("EBADF", |_| "ok").into(),
+            ["inject", ..] => run(Command::new("model").args(line.split_whitespace()))?,
+            ["shell", _, ..] => run(Command::new("sh").args(["-ec", &line["shell".len()..]]))?,
+            ["user", id] => {
+                let changed = seteuid(Uid::from_raw(number(id)? as u32));
+                changed.map_or_else(|error| format!("{error:?}"), |()| "ok".into())
+            }
+            _ => bail!("not a command; see perf-calls --help"),
+        })
+    }
+}
+
+fn main() -> Result<()> {
+    if std::env::args_os().len() > 1 {
+        println!("{USAGE}");
+        return Ok(());
+    }
+    let mut events = Events::default();
+    for (line, number) in io::stdin().lines().zip(1..) {
+        let line = line?;
+        let line = line.trim();
+        if !line.is_empty() && !line.starts_with('#') {
+            let result = events.perform(line);
+            println!("{}", result.context(format!("line {number}: {line}"))?);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What to boot.
+
+use crate::Guest;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Returns the path of a file below `scripts/`.
+pub fn script(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../scripts")
+        .join(name)
+}
+
+/// The values of `--driver`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Driver {
+    Rust,
+    C,
+    Both,
+    None,
+}
+
+/// The options of `scripts/vm`. Tests with equal ones share a guest.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub driver: Driver,
+    pub(crate) arguments: Vec<String>,
+}
+
+impl Config {
+    pub fn new(machine: &str, driver: Driver) -> Self {
+        let arguments = Vec::new();
+        Self { driver, arguments }
+            .with("--machine", machine)
+            .with("--driver", &format!("{driver:?}").to_lowercase())
+    }
+
+    /// Adds any option that takes a value.
+    pub fn with(mut self, option: &str, value: &str) -> Self {
+        self.arguments.extend([option.into(), value.into()]);
+        self
+    }
+
+    /// Waits for the shared guest, booting it if need be.
+    ///
+    /// To avoid deadlock, a test that holds several takes them in one order:
+    /// the C driver's first.
+    pub fn guest(&self) -> Guest {
+        Guest::shared(self)
+    }
+
+    /// Boots a guest that no other test has used or will use.
+    pub fn private_guest(&self) -> Guest {
+        Guest::private(self)
+    }
+
+    /// Returns `scripts/vm` with these options, for a run outside the harness.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(script("vm"));
+        command.args(&self.arguments);
+        command
+    }
+}

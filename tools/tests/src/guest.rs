@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A test's hold on a guest.
+
+use crate::pool::Turn;
+use crate::vm::{Output, Vm, COMMAND_LIMIT};
+use crate::Config;
+use std::time::Duration;
+
+/// A running guest, which is this test's alone until dropped.
+///
+/// A time-out, a kernel warning or a forbidden register access panics, at the
+/// latest on drop. A shared guest is then restored, or failing that discarded.
+pub struct Guest {
+    vm: Option<Vm>,
+    turn: Option<Turn>,
+}
+
+fn boot(config: &Config) -> Vm {
+    Vm::boot(config).unwrap_or_else(|error| panic!("cannot boot {config:?}: {error:#}"))
+}
+
+impl Guest {
+    pub(crate) fn shared(config: &Config) -> Self {
+        let (turn, vm) = Turn::take(config);
+        Self {
+            vm: Some(vm.unwrap_or_else(|| boot(config))),
+            turn: Some(turn),
+        }
+    }
+
+    pub(crate) fn private(config: &Config) -> Self {
+        Self {
+            vm: Some(boot(config)),
+            turn: None,
+        }
+    }
+
+    fn vm(&mut self) -> &mut Vm {
+        self.vm.as_mut().expect("the guest has already failed")
+    }
+
+    /// Runs text under `bash -e -o pipefail`, giving it at most `limit`.
+    ///
+    /// Background jobs and files in `/tmp` last until the guest is dropped.
+    #[track_caller]
+    pub fn run_within(&mut self, text: &str, limit: Duration) -> Output {
+        // The test runner shows this only for a test that fails.
+        println!("$ {text}");
+        match self.vm().run(text, limit) {
+            Ok(output) => {
+                print!("{}", output.text);
+                output
+            }
+            Err(error) => {
+                self.vm = None;
+                panic!("{error:#}")
+            }
+        }
+    }
+
+    /// Runs shell text that may fail.
+    #[track_caller]
+    pub fn run(&mut self, text: &str) -> Output {
+        self.run_within(text, COMMAND_LIMIT)
+    }
+
+    /// Runs shell text that must succeed, and returns its output.
+    #[track_caller]
+    pub fn sh(&mut self, text: &str) -> String {
+        let Output { status, text } = self.run(text);
+        assert!(status == 0, "the command's status is {status}:\n{text}");
+        text
+    }
+
+    /// Returns the kernel's log up to the first test. `dmesg` has only this test's.
+    pub fn boot_log(&mut self) -> &str {
+        &self.vm().boot_log
+    }
+
+    /// Returns what `scripts/vm` has said on standard error.
+    pub fn notices(&mut self) -> String {
+        self.vm().notices()
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        let Some(mut vm) = self.vm.take() else { return };
+        let outcome = match self.turn.take() {
+            // A failed test may have left anything, so its guest is not reused.
+            _ if std::thread::panicking() => {
+                match vm.take_kernel_log() {
+                    Ok(log) => println!("The kernel's log:\n{log}"),
+                    Err(error) => println!("{error:#}"),
+                }
+                return;
+            }
+            Some(turn) => vm.restore().map(|restored| {
+                if restored {
+                    turn.pass_on(vm);
+                }
+            }),
+            None => vm.take_kernel_log().map(drop),
+        };
+        if let Err(error) = outcome {
+            panic!("after the test: {error:#}");
+        }
+    }
+}

@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Clears away a test's processes and files, and brings every CPU back.
+
+for process in /proc/[0-9]*; do
+	process=${process#/proc/}
+	# Everything older than the agent belongs to the kernel or to init.
+	((process <= AGENT || process == $$)) || kill -KILL "$process" 2>/dev/null || true
+done
+rm -rf /tmp/*
+for cpu in /sys/devices/system/cpu/cpu*/online; do
+	read -r online <"$cpu"
+	((online)) || echo 1 >"$cpu"
+done

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Events follow their domain when its owner goes offline.
+
+use crate::events::*;
+use vm_tests::Config;
+
+on_both_drivers!(events_move_to_a_sibling);
+
+fn set_online(cpu: u32, online: u8) -> String {
+    format!("shell echo {online} >/sys/devices/system/cpu/cpu{cpu}/online")
+}
+
+fn expect_cpumask(pmu: &str, cpus: &str) -> String {
+    format!("shell cd /sys/bus/event_source/devices/{pmu}; cat cpumask; grep -qx {cpus} cpumask")
+}
+
+fn events_move_to_a_sibling(config: Config) {
+    let inject = |count| {
+        format!("inject dram-read {count} --cpu 4 --channel 0\ninject l3-miss {count} --cpu 4")
+    };
+    let read =
+        |total| format!("read df => {total}\nread umc => {total}\nread l3 => {total} {total}");
+    let owner = |cpu| {
+        [
+            expect_cpumask("amd_df", &format!("0,{cpu}")),
+            expect_cpumask("amd_l3", &format!("0,2,{cpu},6")),
+            expect_cpumask("amd_umc_12", &format!("{cpu}")),
+            expect_cpumask("amd_umc_23", &format!("{cpu}")),
+        ]
+        .join("\n")
+    };
+    let script = [
+        format!("open df {} cpu=4", DF.open),
+        format!("open l3 {} cpu=4 read_group", L3.open),
+        format!("open member {} cpu=4 group=l3", L3.open),
+        "open umc amd_umc_12 config=0x10a cpu=4".into(),
+        inject(1),
+        set_online(4, 0),
+        owner(5),
+        inject(20),
+        read(21),
+        // A CPU that returns does not take its domains back.
+        set_online(4, 1),
+        owner(5),
+        inject(300),
+        set_online(5, 0),
+        owner(4),
+        inject(4000),
+        read(4321),
+    ];
+    config.guest().check(&script.join("\n"));
+}

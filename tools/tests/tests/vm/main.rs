@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The VM tests. They are one program so that they can share guests.
+
+/// Makes a test of each named `fn(Config)` for each machine and counting driver.
+///
+/// The C driver runs on real machines, so its passing vouches for the test and
+/// for the model.
+macro_rules! on_both_drivers {
+    ($($test:ident),+ $(,)?) => {
+        on_both_drivers!(@module genoa_c, "genoa", C, $($test)+);
+        on_both_drivers!(@module genoa_rust, "genoa", Rust, $($test)+);
+        on_both_drivers!(@module turin_c, "turin", C, $($test)+);
+        on_both_drivers!(@module turin_rust, "turin", Rust, $($test)+);
+    };
+    (@module $module:ident, $machine:literal, $driver:ident, $($test:ident)+) => {
+        mod $module {
+            $(#[test]
+            fn $test() {
+                super::$test(vm_tests::Config::new($machine, vm_tests::Driver::$driver));
+            })+
+        }
+    };
+}
+
+mod counting;
+mod differential;
+mod errors;
+mod events;
+mod groups;
+mod harness;
+mod hotplug;
+mod loading;
+mod machines;
+mod overflow;
+mod script;
+mod sysfs;
+mod traffic;
