@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The entry points. Kbuild reads the file Kbuild, not this one.
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+
+.PHONY: all demo test clean
+
+all:
+	+@scripts/build-module "$(KDIR)" build $(if $(RUSTC),RUSTC="$(RUSTC)") $(if $(CLIPPY),CLIPPY=$(CLIPPY))
+
+demo:
+	@scripts/demo
+
+test:
+	@scripts/test
+
+# Downloads and kernel metadata stay: other checkouts share them.
+clean:
+	@bash -c '. scripts/lib.sh && rm -rf build tools/target "$$objects"'
