@@ -36,6 +36,14 @@ pub enum Unit {
 pub struct Scale(Unit);
 
 impl Unit {
+    /// Returns how many of the unit one count is.
+    pub fn factor(self) -> u64 {
+        match self {
+            Self::Events => 1,
+            Self::Bytes(factor) | Self::Nanoseconds(factor) | Self::Cycles(factor) => factor.into(),
+        }
+    }
+
     /// Returns the scale and the name of the unit that perf shows, if the count needs any.
     pub fn shown(self) -> Option<(Scale, &'static str)> {
         let name = match self {
@@ -51,8 +59,6 @@ impl Unit {
 impl fmt::Display for Scale {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Unit::Events => f.write_str("1"),
-            Unit::Nanoseconds(factor) | Unit::Cycles(factor) => write!(f, "{factor}"),
             Unit::Bytes(bytes) => {
                 // The kernel has no floating point, but 2^-20 is exactly 5^20 * 10^-20.
                 let (mut digits, mut places) = (u64::from(bytes) * 5u64.pow(20), 20);
@@ -61,6 +67,7 @@ impl fmt::Display for Scale {
                 }
                 write!(f, "0.{digits:0places$}")
             }
+            unit => write!(f, "{}", unit.factor()),
         }
     }
 }

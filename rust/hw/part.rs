@@ -97,6 +97,27 @@ impl Bank {
 }
 
 impl Part {
+    /// Decodes EAX of leaf 1, ECX of leaf 0x80000001, and EAX of [`PERFMON_LEAF`].
+    pub fn from_cpuid(signature: u32, features: u32, perfmon: u32) -> Self {
+        let field = |pieces, register: u32| Field::new("", pieces).decode(register.into()) as u8;
+        Self {
+            family: field(&[(8, 11)], signature).saturating_add(field(&[(20, 27)], signature)),
+            model: field(&[(4, 7), (16, 19)], signature),
+            perfctr_nb: field(&[(24, 24)], features) != 0,
+            perfctr_llc: field(&[(28, 28)], features) != 0,
+            perfmon_v2: field(&[(0, 0)], perfmon) != 0,
+        }
+    }
+
+    /// Returns the kind of cache block that a part of this family would have.
+    pub fn cache_block(&self) -> Block {
+        match self.family {
+            ..FIRST_ZEN_FAMILY => Block::L2,
+            FIRST_ZEN_FAMILY | HYGON_FAMILY => Block::L3Masks,
+            _ => Block::L3Ids,
+        }
+    }
+
     /// Returns the kind of fabric block that a part of this family would have.
     pub fn fabric_block(&self) -> Block {
         match self.family {
@@ -119,12 +140,9 @@ impl Part {
 
     /// Returns the counters of each last-level cache.
     pub fn cache(&self) -> Option<Bank> {
-        match self.family {
-            _ if !self.perfctr_llc => None,
-            ..FIRST_ZEN_FAMILY => Bank::whole(Block::L2, 4),
-            FIRST_ZEN_FAMILY | HYGON_FAMILY => Bank::whole(Block::L3Masks, 6),
-            _ => Bank::whole(Block::L3Ids, 6),
-        }
+        let block = self.cache_block();
+        let counters = if block == Block::L2 { 4 } else { 6 };
+        Bank::whole(block, counters).filter(|_| self.perfctr_llc)
     }
 
     /// Returns the counters of each active memory controller of a node, in channel order.
