@@ -14,8 +14,9 @@ pub fn bytes_do_not_depend_on_numa(guest: &mut Guest, numa_per_socket: usize) {
     let numa = guest.sh("ls -d /sys/devices/system/node/node[0-9]*");
     assert_eq!(numa.lines().count(), 2 * numa_per_socket);
 
-    let channels: String = (0..12).map(|k| format!(",amd_df/dram_read_{k}/")).collect();
-    let rows = guest.perf_stat(&format!("-e amd_umc/cas_count_read/{channels}"), WORKLOAD);
+    let channels: Vec<_> = (0..12).map(|k| format!("amd_df/dram_read_{k}/")).collect();
+    let events = format!("-e amd_umc/cas_count_read/,{}", channels.join(","));
+    let rows = guest.perf_stat(&events, WORKLOAD);
     let mib = |pmu| {
         let own = rows.iter().filter(|row| row.event.starts_with(pmu));
         own.map(|row| row.count).sum::<Option<f64>>()

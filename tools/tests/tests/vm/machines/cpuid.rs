@@ -21,7 +21,7 @@ fn each_node_follows_its_own_umc_count_and_mask() {
         (0, 0x3, REFUSED),
         (6, 0x8000_0402_u32, 2),
     ];
-    let ebx = nodes.map(|(count, ..)| (count << 16 | 0x2106).to_string());
+    let ebx = nodes.map(|(count, ..)| ((count << 16) | 0x2106).to_string());
     let masks = nodes.map(|(_, mask, _)| mask.to_string());
     let settings = format!(
         "nodes_per_socket=4 l3_per_node=1 cores_per_l3=1 perfmon_ebx={} umc_mask={}",
