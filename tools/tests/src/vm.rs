@@ -4,6 +4,7 @@
 
 use crate::{script, Config};
 use anyhow::{bail, ensure, Context, Result};
+use std::env;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -48,7 +49,8 @@ fn read_reply(from: &mut impl BufRead) -> Option<Output> {
 
 impl Vm {
     pub(crate) fn boot(config: &Config) -> Result<Self> {
-        let logs = TempDir::with_prefix("amd-uncore-test.")?;
+        // Among the build products, where `make clean` finds what a killed run leaves.
+        let logs = TempDir::with_prefix_in("guest.", env::current_exe()?.with_file_name(""))?;
         let mut command = Command::new("setpriv");
         command
             .args(["--pdeathsig", "TERM"])
