@@ -31,7 +31,8 @@ pub struct Config {
 
 impl Config {
     pub fn new(machine: &str, driver: Driver) -> Self {
-        let arguments = Vec::new();
+        // A later `--accel` overrides this one.
+        let arguments = vec!["--accel".into(), "serial".into()];
         Self { driver, arguments }
             .with("--machine", machine)
             .with("--driver", &format!("{driver:?}").to_lowercase())
