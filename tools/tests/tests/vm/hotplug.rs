@@ -21,10 +21,10 @@ fn events_move_to_a_sibling(config: Config) {
     };
     let read =
         |total| format!("read df => {total}\nread umc => {total}\nread l3 => {total} {total}");
-    let owner = |cpu| {
+    let owner = |cpu, caches| {
         [
             expect_cpumask("amd_df", &format!("0,{cpu}")),
-            expect_cpumask("amd_l3", &format!("0,2,{cpu},6")),
+            expect_cpumask("amd_l3", caches),
             expect_cpumask("amd_umc_12", &format!("{cpu}")),
             expect_cpumask("amd_umc_23", &format!("{cpu}")),
         ]
@@ -37,15 +37,15 @@ fn events_move_to_a_sibling(config: Config) {
         "open umc amd_umc_12 config=0x10a cpu=4".into(),
         inject(1),
         set_online(4, 0),
-        owner(5),
+        owner(5, "0,2,5-6"),
         inject(20),
         read(21),
         // A CPU that returns does not take its domains back.
         set_online(4, 1),
-        owner(5),
+        owner(5, "0,2,5-6"),
         inject(300),
         set_online(5, 0),
-        owner(4),
+        owner(4, "0,2,4,6"),
         inject(4000),
         read(4321),
     ];
