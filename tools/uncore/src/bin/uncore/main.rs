@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `uncore` command.
+
+mod options;
+mod output;
+mod stat;
+mod table;
+mod workload;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use std::io;
+use std::process::ExitCode;
+
+/// Memory bandwidth and L3 behaviour from AMD's uncore counters
+#[derive(Parser)]
+#[command(name = "uncore", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Count while a command runs, or until Ctrl-C
+    Stat(stat::Arguments),
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Stat(arguments) => stat::run(arguments),
+    }
+}
+
+/// Returns whether the reader of our output has gone, which is no failure.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|e| e.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Writes a line to standard error, which unlike `eprintln!` survives its being closed.
+fn say(message: impl std::fmt::Display) {
+    use io::Write;
+    let _ = writeln!(io::stderr(), "uncore: {message}");
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(status) => status,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            say(format_args!("{error:#}"));
+            error
+                .downcast_ref::<workload::CannotRun>()
+                .map_or(ExitCode::FAILURE, workload::CannotRun::status)
+        }
+    }
+}

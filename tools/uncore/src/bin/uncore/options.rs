@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Options that several commands share.
+
+use anyhow::Result;
+use std::time::Duration;
+use uncore::{input, Machine, Metric, Mode, Selection, Session};
+
+/// Parses the interval of a command that reads counters with system calls.
+pub fn interval(text: &str) -> Result<Duration> {
+    input::interval(text, Duration::from_millis(1))
+}
+
+/// What to measure.
+#[derive(clap::Args)]
+pub struct Selecting {
+    /// Measure only these metrics, which needs fewer counters; 'uncore list' names them
+    #[arg(short, long, alias = "metrics", short_alias = 'M', value_name = "NAME")]
+    #[arg(value_delimiter = ',')]
+    metric: Vec<Metric>,
+
+    /// Count a raw or named event, such as amd_l3/event=0x4,umask=0xff/; may be repeated
+    #[arg(short, long, value_name = "PMU/TERMS/", value_parser = Selection::event)]
+    event: Vec<String>,
+}
+
+impl Selecting {
+    pub fn selection(&self) -> Selection {
+        let mut events = self.event.clone();
+        let mut seen = std::collections::HashSet::new();
+        events.retain(|event| seen.insert(event.clone()));
+        Selection {
+            metrics: self.metric.clone(),
+            events,
+        }
+    }
+}
+
+/// How to read the counters.
+#[derive(clap::Args)]
+pub struct Reading {
+    /// Read with a pinned thread for each domain (on), or one thread that moves (off)
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    threads: Option<bool>,
+}
+
+impl Reading {
+    /// Starts counting `selection` on this machine.
+    pub fn start(&self, selection: &Selection) -> Result<Session> {
+        let mode = match self.threads {
+            None => Mode::default(),
+            Some(true) => Mode::Threaded,
+            Some(false) => Mode::Single,
+        };
+        Session::start(Machine::discover()?, selection.clone(), mode)
+    }
+}

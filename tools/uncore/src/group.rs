@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One group of perf events, which is reopened when its domain returns.
+
+use crate::crew::OnCpu;
+use crate::machine::Site;
+use crate::plan::Probe;
+use crate::sample::Measured;
+use crate::Obstructed;
+use anyhow::{bail, Context, Result};
+use nix::errno::Errno;
+use perf_event::{events::Raw, Builder, Counter, ReadFormat};
+use std::fmt;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Why something was not measured. It is no reason to stop measuring the rest.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Notice {
+    /// Every CPU of a domain of this socket was offline.
+    Offline(u32),
+    /// This PMU had no counter free.
+    Busy(String),
+    /// This PMU would not open its events.
+    Refused(String),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Offline(socket) => write!(
+                f,
+                "gap: a domain of socket {socket} has no CPU online; counting resumes when one \
+                 returns"
+            ),
+            Self::Busy(pmu) => write!(
+                f,
+                "not counted: {pmu} had no counter free. Other users hold them, or the interval \
+                 is too short for every event to get a turn; 'uncore doctor' may tell more"
+            ),
+            Self::Refused(pmu) => write!(
+                f,
+                "not counted: {pmu} refused the events, as it does when it has too few counters; \
+                 'uncore doctor' may tell more"
+            ),
+        }
+    }
+}
+
+/// Returns a disabled, CPU-wide event with none of the exclusions that uncore PMUs refuse.
+pub fn builder(pmu: u32, config: u64, cpu: usize) -> Builder<'static> {
+    let mut builder = Builder::new(Raw::new(config));
+    builder.any_pid().one_cpu(cpu).include_kernel().include_hv();
+    builder.attrs_mut().type_ = pmu;
+    builder
+}
+
+/// Turns a failure to open an event on `pmu` into an error that says what to do.
+pub fn open_error(error: io::Error, pmu: &str) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            Obstructed(format!("not permitted to open events on {pmu}")).into()
+        }
+        _ => anyhow::Error::new(error).context(format!("cannot open an event on {pmu}")),
+    }
+}
+
+#[derive(Clone, Default)]
+struct Reading {
+    counts: Vec<u64>,
+    enabled: u64,
+    running: u64,
+}
+
+/// Events that run together on one site.
+pub(crate) struct Group {
+    pub(crate) site: Site,
+    pub(crate) probes: Vec<Arc<Probe>>,
+    /// What each probe measured in the last interval.
+    pub(crate) measured: Vec<Measured>,
+    /// The leader first; empty while closed.
+    counters: Vec<Counter>,
+    last: Reading,
+    refused: bool,
+}
+
+impl OnCpu for Group {
+    fn cpu(&self) -> usize {
+        self.site.cpu
+    }
+}
+
+impl Group {
+    pub(crate) fn new(site: Site, probes: Vec<Probe>) -> Self {
+        Self {
+            site,
+            measured: vec![Measured::default(); probes.len()],
+            probes: probes.into_iter().map(Arc::new).collect(),
+            counters: Vec::new(),
+            last: Reading::default(),
+            refused: false,
+        }
+    }
+
+    /// Returns whether it waits for its domain.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.counters.is_empty() && !self.refused
+    }
+
+    /// Returns whether this group, on another PMU, measures any of what `probes` would.
+    pub(crate) fn overlaps(&self, probes: &[Probe]) -> bool {
+        let what = |probe: &Probe| (probe.domain, probe.scope, probe.quantity.clone());
+        let mut others = probes.iter().filter(|new| new.pmu != self.site.pmu.name);
+        others.any(|new| self.probes.iter().any(|old| what(old) == what(new)))
+    }
+
+    /// Opens the events, disabled, unless they are open.
+    pub(crate) fn open(&mut self) -> Result<Option<Notice>> {
+        if !self.is_waiting() {
+            return Ok(None);
+        }
+        let Err(error) = self.open_counters() else {
+            return Ok(None);
+        };
+        self.close();
+        match error.raw_os_error().map(Errno::from_raw) {
+            // ENOENT is a PMU that has gone, with its driver, while none of our events held it.
+            Some(Errno::ENODEV | Errno::ENOENT) => {}
+            Some(Errno::EINVAL) => self.refused = true,
+            _ => bail!(open_error(error, &self.site.pmu.name)),
+        }
+        Ok(Some(self.why_closed()))
+    }
+
+    fn open_counters(&mut self) -> io::Result<()> {
+        let times = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
+        for probe in &self.probes {
+            let mut builder = builder(self.site.pmu.id, probe.config, self.site.cpu);
+            builder.read_format(times | ReadFormat::GROUP | ReadFormat::ID);
+            let counter = match self.counters.first_mut() {
+                Some(leader) => builder.enabled(true).build_with_group(leader)?,
+                None => builder.build()?,
+            };
+            self.counters.push(counter);
+        }
+        Ok(())
+    }
+
+    /// Starts events that have not been read yet.
+    pub(crate) fn enable(&mut self) -> Result<Option<Notice>> {
+        if let (Some(leader), 0) = (self.counters.first_mut(), self.last.enabled) {
+            leader.enable().context("cannot enable an event")?;
+        }
+        Ok(None)
+    }
+
+    /// Notes what was counted since the last call, which was `span` ago.
+    pub(crate) fn read(&mut self, span: Duration) -> Result<Option<Notice>> {
+        if self.counters.is_empty() {
+            self.measured.fill(Measured::nothing(span));
+            return Ok(Some(self.why_closed()));
+        }
+        let now = self.reading()?;
+        let enabled = now.enabled.saturating_sub(self.last.enabled);
+        let running = now.running.saturating_sub(self.last.running);
+        let shortfall = (span.as_nanos() as u64).saturating_sub(enabled);
+        // The clock stops for good when the domain's last CPU leaves. A small shortfall is jitter.
+        let dead = shortfall > enabled / 100 && self.reading()?.enabled == now.enabled;
+
+        for (index, measured) in self.measured.iter_mut().enumerate() {
+            let count = |reading: &Reading| reading.counts.get(index).copied().unwrap_or(0);
+            *measured = Measured {
+                count: count(&now).wrapping_sub(count(&self.last)),
+                enabled,
+                running,
+                gap: if dead { shortfall } else { 0 },
+            };
+        }
+        self.last = now;
+        if dead {
+            self.close();
+            return Ok(Some(self.why_closed()));
+        }
+        let family = self.site.pmu.block.pmu_name();
+        Ok((running == 0).then(|| Notice::Busy(family.into())))
+    }
+
+    /// perf breaks up a group whose CPU leaves; the members then have to be read one by one.
+    fn reading(&mut self) -> Result<Reading> {
+        let nanoseconds = |time: Option<Duration>| time.unwrap_or_default().as_nanos() as u64;
+        let mut reading = Reading::default();
+        while let Some(counter) = self.counters.get_mut(reading.counts.len()) {
+            let data = counter.read_group();
+            let data = data.with_context(|| format!("cannot read {}", self.site.pmu.name))?;
+            if reading.counts.is_empty() {
+                reading.enabled = nanoseconds(data.time_enabled());
+                reading.running = nanoseconds(data.time_running());
+            }
+            reading
+                .counts
+                .extend(data.iter().map(|entry| entry.value()));
+        }
+        Ok(reading)
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.counters.clear();
+        self.last = Reading::default();
+    }
+
+    fn why_closed(&self) -> Notice {
+        match self.refused {
+            true => Notice::Refused(self.site.pmu.block.pmu_name().into()),
+            false => Notice::Offline(self.site.domain.socket()),
+        }
+    }
+}

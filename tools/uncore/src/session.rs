@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counting a selection of metrics over time, through hotplug.
+
+use crate::cpus::Cpus;
+use crate::crew::{Crew, Mode};
+use crate::group::{Group, Notice};
+use crate::{Machine, Sample, Selection};
+use anyhow::{ensure, Result};
+use nix::sys::resource::{getrlimit, setrlimit, Resource};
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+/// Descriptors beyond the events: the standard three, output, pipes and sysfs.
+const SPARE_DESCRIPTORS: u64 = 16;
+
+/// Makes sure that `events` more descriptors can be opened, or says how many are needed.
+///
+/// It raises the limit no further than that, since a command that we start inherits it.
+pub fn reserve_descriptors(events: usize) -> Result<()> {
+    let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    let needed = (open + events) as u64 + SPARE_DESCRIPTORS;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    ensure!(
+        soft >= needed || setrlimit(Resource::RLIMIT_NOFILE, needed, hard.max(needed)).is_ok(),
+        "this machine's counters need {needed} file descriptors, but the limit is {hard}; \
+         raise it with 'ulimit -n {needed}', or choose fewer metrics with --metric"
+    );
+    Ok(())
+}
+
+/// Events that are counting. They are closed on drop.
+pub struct Session {
+    machine: Machine,
+    selection: Selection,
+    crew: Crew,
+    groups: Vec<Group>,
+    online: Cpus,
+    started: Instant,
+    totals: Sample,
+    notices: BTreeSet<Notice>,
+}
+
+impl Session {
+    /// Opens and starts the events for `selection`.
+    pub fn start(machine: Machine, selection: Selection, mode: Mode) -> Result<Self> {
+        selection.check(&machine)?;
+        let mut session = Self {
+            online: machine.online()?,
+            machine,
+            selection,
+            crew: Crew::new(mode),
+            groups: Vec::new(),
+            started: Instant::now(),
+            totals: Sample::default(),
+            notices: BTreeSet::new(),
+        };
+        session.open()?;
+        session.started = Instant::now();
+        Ok(session)
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// Returns when counting began.
+    pub fn started(&self) -> Instant {
+        self.started
+    }
+
+    /// Returns what was counted from the start up to the last [`Session::sample`].
+    pub fn totals(&self) -> &Sample {
+        &self.totals
+    }
+
+    /// Returns why parts of the last [`Session::sample`] were not measured.
+    pub fn notices(&self) -> &BTreeSet<Notice> {
+        &self.notices
+    }
+
+    /// Returns what was counted since the last call, and picks up domains that have come online.
+    pub fn sample(&mut self) -> Result<Sample> {
+        let time = self.started.elapsed();
+        let span = time.saturating_sub(self.totals.time);
+        let notices = self
+            .crew
+            .for_each(&mut self.groups, move |g| g.read(span))?;
+        self.notices = notices.into_iter().collect();
+
+        let events = self.groups.iter().flat_map(|group| {
+            let probes = group.probes.iter().cloned();
+            probes.zip(group.measured.iter().copied())
+        });
+        let sample = Sample {
+            time,
+            span,
+            events: events.collect(),
+        };
+        self.totals.extend(&sample);
+
+        let online = self.machine.online()?;
+        if online != self.online || self.groups.iter().any(Group::is_waiting) {
+            self.online = online;
+            self.machine.rescan()?;
+            self.open()?;
+        }
+        Ok(sample)
+    }
+
+    /// Brings the groups into line with the machine's sites, and starts those that are closed.
+    fn open(&mut self) -> Result<()> {
+        for site in &self.machine.sites {
+            let mut known = false;
+            for group in &mut self.groups {
+                if (&group.site.pmu.name, group.site.domain) == (&site.pmu.name, site.domain) {
+                    (group.site, known) = (site.clone(), true);
+                }
+            }
+            if known {
+                continue;
+            }
+            for probes in self.selection.groups(&self.machine, site)? {
+                // A late node's controllers appear after its fabric, which already counts for them.
+                if !self.groups.iter().any(|group| group.overlaps(&probes)) {
+                    self.groups.push(Group::new(site.clone(), probes));
+                }
+            }
+        }
+
+        let waiting = self.groups.iter().filter(|group| group.is_waiting());
+        reserve_descriptors(waiting.map(|group| group.probes.len()).sum())?;
+        self.crew.for_each(&mut self.groups, Group::open)?;
+        self.crew.for_each(&mut self.groups, Group::enable)?;
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // If this fails, dropping the groups still closes them.
+        let _ = self.crew.for_each(&mut self.groups, |group| {
+            group.close();
+            Ok(None::<()>)
+        });
+    }
+}
