@@ -30,6 +30,7 @@ mod events;
 mod groups;
 mod harness;
 mod hotplug;
+mod list;
 mod loading;
 mod machines;
 mod overflow;

@@ -2,10 +2,13 @@
 
 //! The `uncore` command.
 
+mod list;
+mod manual;
 mod options;
 mod output;
 mod stat;
 mod table;
+mod top;
 mod workload;
 
 use anyhow::Result;
@@ -25,11 +28,23 @@ struct Cli {
 enum Command {
     /// Count while a command runs, or until Ctrl-C
     Stat(stat::Arguments),
+    /// Watch bandwidth and the L3 caches live in the terminal
+    Top(top::Arguments),
+    /// Show this machine's domains, events and metrics, with formulas
+    List(list::Arguments),
+    /// Write the manual page; read it with 'uncore man | man -l -'
+    Man,
+    /// Write a shell's completion script
+    Completions(manual::Completions),
 }
 
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Stat(arguments) => stat::run(arguments),
+        Command::Top(arguments) => top::run(arguments),
+        Command::List(arguments) => list::run(arguments),
+        Command::Man => manual::man(),
+        Command::Completions(arguments) => manual::completions(arguments),
     }
 }
 

@@ -56,6 +56,15 @@ impl<'a> Line<'a> {
     }
 }
 
+/// Writes all of `text` to standard output.
+pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    let written = stdout
+        .write_all(text.as_ref())
+        .and_then(|()| stdout.flush());
+    written.context("cannot write to standard output")
+}
+
 /// Standard output or a file.
 pub struct Output {
     writer: BufWriter<Box<dyn Write>>,

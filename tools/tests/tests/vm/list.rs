@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `uncore list`, and `uncore top` without a terminal.
+
+use vm_tests::Config;
+
+on_both_drivers!(list_shows_domains_and_formulas, top_needs_a_terminal);
+
+fn list_shows_domains_and_formulas(config: Config) {
+    let list = config.guest().sh("uncore list");
+    let domains = |pmu| list.lines().filter(|line| line.contains(pmu)).count();
+    assert_eq!((domains(" channel"), domains(" l3.")), (24, 4), "{list}");
+    for formula in [
+        "= (64 * amd_umc/cas_count_read/) / seconds\n",
+        "= 0.5 * amd_umc/data_slots/ / amd_umc/clock/\n",
+        "= 64 * amd_df/link_out_N/\n",
+    ] {
+        assert!(list.contains(formula), "no {formula} in {list}");
+    }
+    // Only Zen 5 counts what its links receive.
+    let lacking = usize::from(!list.contains("Zen5"));
+    assert_eq!(list.matches("not available").count(), lacking, "{list}");
+}
+
+fn top_needs_a_terminal(config: Config) {
+    let said = config.guest().sh("! uncore top 2>&1");
+    assert!(said.contains("use 'uncore stat --interval 1s'"), "{said}");
+}
