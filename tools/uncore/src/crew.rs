@@ -19,6 +19,8 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mode {
     /// One thread visits the CPUs in turn, then restores its affinity.
+    ///
+    /// Documentation/uncore.rst has the measurement behind this default.
     #[default]
     Single,
     /// Each CPU has a thread of its own, which stays pinned there.

@@ -83,6 +83,8 @@ pub(crate) struct Group {
     counters: Vec<Counter>,
     last: Reading,
     refused: bool,
+    /// Opened while an interval was under way, so the next reading lacks its start.
+    pub(crate) late: bool,
 }
 
 impl OnCpu for Group {
@@ -100,6 +102,7 @@ impl Group {
             counters: Vec::new(),
             last: Reading::default(),
             refused: false,
+            late: false,
         }
     }
 
@@ -167,6 +170,7 @@ impl Group {
         let shortfall = (span.as_nanos() as u64).saturating_sub(enabled);
         // The clock stops for good when the domain's last CPU leaves. A small shortfall is jitter.
         let dead = shortfall > enabled / 100 && self.reading()?.enabled == now.enabled;
+        let partial = std::mem::take(&mut self.late) || dead;
 
         for (index, measured) in self.measured.iter_mut().enumerate() {
             let count = |reading: &Reading| reading.counts.get(index).copied().unwrap_or(0);
@@ -174,7 +178,7 @@ impl Group {
                 count: count(&now).wrapping_sub(count(&self.last)),
                 enabled,
                 running,
-                gap: if dead { shortfall } else { 0 },
+                gap: if partial { shortfall } else { 0 },
             };
         }
         self.last = now;

@@ -7,7 +7,7 @@ use crate::pmu::{self, Pmu};
 use crate::Obstructed;
 use anyhow::{bail, Result};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use uncore_hw::block::Block;
@@ -108,6 +108,8 @@ pub struct Machine {
     pub sysfs: PathBuf,
     /// The last-level caches in the order of their numbers, which last through hotplug.
     caches: Vec<Domain>,
+    /// Each node's mask of active channels. Asking means a visit, which a busy CPU delays.
+    active_channels: BTreeMap<Domain, u32>,
 }
 
 impl Machine {
@@ -125,6 +127,7 @@ impl Machine {
             sites: Vec::new(),
             sysfs: sysfs.into(),
             caches: Vec::new(),
+            active_channels: BTreeMap::new(),
         };
         machine.rescan()?;
         if machine.sites.is_empty() {
@@ -220,12 +223,13 @@ impl Machine {
     }
 
     /// The C driver does not say which channel a PMU is, but takes the active ones in order.
-    fn channel(&self, pmu: &Pmu, domain: Domain, cpu: usize, earlier: &[Site]) -> Scope {
+    fn channel(&mut self, pmu: &Pmu, domain: Domain, cpu: usize, earlier: &[Site]) -> Scope {
         let in_node = pmu::read_number(&pmu.directory.join("channel")).unwrap_or_else(|_| {
             let beside = |site: &&Site| site.pmu.block == Block::Umc && site.domain == domain;
             let rank = earlier.iter().filter(beside).count();
             // On a CPU that we cannot visit, assume that all nodes are populated alike.
-            let [_, _, active, _] = cpuid_on(cpu, PERFMON_LEAF).unwrap_or(cpuid(PERFMON_LEAF));
+            let ask = || cpuid_on(cpu, PERFMON_LEAF).unwrap_or(cpuid(PERFMON_LEAF))[2];
+            let active = *self.active_channels.entry(domain).or_insert_with(ask);
             let mut channels = (0..u32::BITS).filter(|channel| active & (1 << channel) != 0);
             channels.nth(rank).unwrap_or(rank as u32)
         });

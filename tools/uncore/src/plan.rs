@@ -130,6 +130,14 @@ impl Selection {
         )
     }
 
+    /// Returns the headline metrics that the default selection has to leave out on `machine`.
+    pub fn left_out(&self, machine: &Machine) -> Result<Vec<Metric>> {
+        let probes = self.probes(machine)?;
+        let headline = |metric: &Metric| ["memory_bytes", "l3_misses"].contains(&metric.name);
+        let missing = self.wanted().filter(|m| !m.is_measured_by(&probes));
+        Ok(missing.filter(headline).collect())
+    }
+
     /// Returns every event to open on `machine`.
     pub fn probes(&self, machine: &Machine) -> Result<Vec<Probe>> {
         let groups = machine.sites.iter().map(|site| self.groups(machine, site));

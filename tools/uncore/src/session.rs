@@ -56,7 +56,6 @@ impl Session {
             notices: BTreeSet::new(),
         };
         session.open()?;
-        session.started = Instant::now();
         Ok(session)
     }
 
@@ -128,9 +127,17 @@ impl Session {
             }
         }
 
-        let waiting = self.groups.iter().filter(|group| group.is_waiting());
-        reserve_descriptors(waiting.map(|group| group.probes.len()).sum())?;
+        let (mut events, first) = (0, self.totals.span.is_zero());
+        for group in self.groups.iter_mut().filter(|group| group.is_waiting()) {
+            group.late = !first;
+            events += group.probes.len();
+        }
+        reserve_descriptors(events)?;
         self.crew.for_each(&mut self.groups, Group::open)?;
+        if first {
+            // Spans end as the reading begins, so the first starts as the enabling does.
+            self.started = Instant::now();
+        }
         self.crew.for_each(&mut self.groups, Group::enable)?;
         Ok(())
     }

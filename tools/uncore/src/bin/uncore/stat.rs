@@ -57,6 +57,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut workload = Workload::new()?;
     let selection = arguments.selecting.selection();
     let session = arguments.reading.start(&selection)?;
+    for metric in selection.left_out(session.machine())? {
+        say(format_args!(
+            "{metric} is not available on this machine; 'uncore list' shows what is"
+        ));
+    }
     let mut output = Output::open(arguments.output.as_deref(), arguments.format)?;
     workload.spawn(&arguments.command)?;
     let outcome = count(&arguments, &selection, session, &mut output, &mut workload);

@@ -5,7 +5,7 @@
 use anyhow::Result;
 use nix::errno::Errno;
 use nix::poll::{ppoll, PollFd, PollFlags};
-use nix::sys::signal::{kill, Signal};
+use nix::sys::signal::{kill, signal, SigHandler, Signal};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::SignalOnly};
@@ -59,7 +59,13 @@ impl Workload {
     /// Takes over the signals that end a run. They are kept until the next wait.
     pub fn new() -> Result<Self> {
         let (read, write) = UnixStream::pair()?;
-        let signals = [SIGINT, SIGTERM, SIGHUP, SIGCHLD];
+        let mut signals = vec![SIGINT, SIGTERM, SIGCHLD];
+        // SAFETY: Ignoring a signal runs no code, and the old handler is only compared.
+        let hangup = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?;
+        // Under nohup, both we and the command must go on ignoring it.
+        if !matches!(hangup, SigHandler::SigIgn) {
+            signals.push(SIGHUP);
+        }
         Ok(Self {
             signals: SignalDelivery::with_pipe(read, write, SignalOnly, signals)?,
             child: None,
@@ -117,9 +123,13 @@ impl Workload {
     /// Waits for the command, passing interruptions on to it, and returns its status.
     ///
     /// An error that ended the run takes precedence. Only a closed pipe cuts the command short.
-    pub fn finish(mut self, outcome: Result<()>) -> Result<ExitCode> {
+    pub fn finish(mut self, mut outcome: Result<()>) -> Result<ExitCode> {
         if outcome.as_ref().is_err_and(crate::is_closed_pipe) {
-            self.interruption = Some(Signal::SIGTERM);
+            match self.has_exited()? {
+                // A reader that has gone must not hide the command's own failure.
+                true => outcome = Ok(()),
+                false => self.interruption = Some(Signal::SIGTERM),
+            }
         }
         let Some(id) = self.child.as_ref().map(Child::id) else {
             return outcome.map(|()| ExitCode::SUCCESS);
