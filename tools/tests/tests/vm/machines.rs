@@ -170,4 +170,5 @@ fn strix_halo() {
 fn an_unlisted_part_counts_raw_events_and_has_no_names() {
     let mut guest = boot("zen6", "family=0x1b model=0x42 sockets=1");
     check(&mut guest, one_socket(16), Names::default());
+    crate::stat::raw_events_work_on_an_unknown_model(&mut guest);
 }

@@ -35,5 +35,6 @@ mod loading;
 mod machines;
 mod overflow;
 mod script;
+mod stat;
 mod sysfs;
 mod traffic;
