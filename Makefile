@@ -4,10 +4,15 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: all demo test clean
+.PHONY: all module tool demo test clean
 
-all:
+all: module tool
+
+module:
 	+@scripts/build-module "$(KDIR)" build $(if $(RUSTC),RUSTC="$(RUSTC)") $(if $(CLIPPY),CLIPPY=$(CLIPPY))
+
+tool:
+	@scripts/build-tool build
 
 demo:
 	@scripts/demo
