@@ -101,10 +101,11 @@ enum Key {
     PerfctrLlc,
     PerfmonEbx,
     UmcMask,
+    DramPercent,
 }
 
 /// Each key with its lowest and highest value.
-const KEYS: [(&str, (Key, u32, u32)); 13] = [
+const KEYS: [(&str, (Key, u32, u32)); 14] = [
     ("family", (Key::Family, 6, 0xff)),
     ("model", (Key::Model, 0, 0xff)),
     ("sockets", (Key::Sockets, 1, 8)),
@@ -118,6 +119,7 @@ const KEYS: [(&str, (Key, u32, u32)); 13] = [
     ("perfctr_llc", (Key::PerfctrLlc, 0, 1)),
     ("perfmon_ebx", (Key::PerfmonEbx, 0, u32::MAX)),
     ("umc_mask", (Key::UmcMask, 0, u32::MAX)),
+    ("dram_percent", (Key::DramPercent, 0, 1000)),
 ];
 
 /// The parsed `KEY=VALUE` settings, of which the last for a key wins.
@@ -135,7 +137,10 @@ impl Overrides {
                 .split(',')
                 .map(|item| parse::bounded(name, item, low, high));
             let values = values.collect::<Result<Vec<_>>>()?;
-            let takes_list = matches!(key, Key::Cores | Key::PerfmonEbx | Key::UmcMask);
+            let takes_list = matches!(
+                key,
+                Key::Cores | Key::PerfmonEbx | Key::UmcMask | Key::DramPercent
+            );
             ensure!(
                 takes_list || values.len() == 1,
                 "{name} takes one value, not a list"
@@ -176,6 +181,8 @@ pub struct Node {
     pub umc_mask: u32,
     /// The physical number of each DRAM channel, by rank. Never empty.
     pub channels: Vec<u32>,
+    /// How much of the guest's DRAM traffic is counted; anything but 100 is a planted fault.
+    pub dram_percent: u32,
 }
 
 /// A machine with its overrides applied.
@@ -241,7 +248,8 @@ impl Machine {
         let nodes = per_node("perfmon_ebx", Key::PerfmonEbx, part.perfmon_ebx)?
             .into_iter()
             .zip(per_node("umc_mask", Key::UmcMask, part.umc_mask)?)
-            .map(|(perfmon_ebx, umc_mask)| {
+            .zip(per_node("dram_percent", Key::DramPercent, 100)?)
+            .map(|((perfmon_ebx, umc_mask), dram_percent)| {
                 // A node that shows no UMC still has memory behind its fabric.
                 let mask = if umc_mask == 0 {
                     part.umc_mask
@@ -253,6 +261,7 @@ impl Machine {
                     perfmon_ebx,
                     umc_mask,
                     channels,
+                    dram_percent,
                 }
             })
             .collect();

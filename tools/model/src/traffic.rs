@@ -287,7 +287,9 @@ impl Traffic {
     }
 
     fn settle_node(&self, chip: &mut Chip, cpu: usize, clocks: u64) {
-        for (transfers, unit) in self.channels[self.threads[cpu].cpu.node].iter().zip(0..) {
+        let node = self.threads[cpu].cpu.node;
+        let percent = u64::from(self.machine.nodes[node].dram_percent);
+        for (transfers, unit) in self.channels[node].iter().zip(0..) {
             let signal = |what, write, remote| Signal {
                 kind: Kind::Dram(what),
                 unit,
@@ -297,7 +299,10 @@ impl Traffic {
             chip.raise(cpu, signal(Dram::Clock, false, false), clocks);
             for (write, remote, step) in drain(transfers) {
                 for (what, count) in [
-                    (Dram::Cas, step.every(1)),
+                    (
+                        Dram::Cas,
+                        Step(step.0 * percent, step.1 * percent).every(100),
+                    ),
                     (Dram::DataSlot, step.every(1) * SLOTS_PER_LINE),
                     (Dram::Activate, step.every(LINES_PER_ACTIVATE)),
                     (Dram::Precharge, step.every(LINES_PER_ACTIVATE)),
