@@ -16,6 +16,7 @@
 
 pub mod cpus;
 pub mod crew;
+pub mod doctor;
 pub mod group;
 pub mod input;
 pub mod machine;
@@ -23,6 +24,7 @@ pub mod metric;
 pub mod plan;
 pub mod pmu;
 pub mod sample;
+pub mod selftest;
 pub mod session;
 
 pub use crew::Mode;

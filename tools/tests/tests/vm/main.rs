@@ -24,6 +24,7 @@ macro_rules! on_both_drivers {
 }
 
 mod counting;
+mod diagnosing;
 mod differential;
 mod errors;
 mod events;

@@ -2,10 +2,12 @@
 
 //! The `uncore` command.
 
+mod doctor;
 mod list;
 mod manual;
 mod options;
 mod output;
+mod selftest;
 mod stat;
 mod table;
 mod top;
@@ -32,6 +34,10 @@ enum Command {
     Top(top::Arguments),
     /// Show this machine's domains, events and metrics, with formulas
     List(list::Arguments),
+    /// Say whether counting works, and how to remove each obstacle
+    Doctor,
+    /// Check the counters against a known amount of memory traffic
+    Selftest(selftest::Arguments),
     /// Write the manual page; read it with 'uncore man | man -l -'
     Man,
     /// Write a shell's completion script
@@ -43,6 +49,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Stat(arguments) => stat::run(arguments),
         Command::Top(arguments) => top::run(arguments),
         Command::List(arguments) => list::run(arguments),
+        Command::Doctor => doctor::run(),
+        Command::Selftest(arguments) => selftest::run(arguments),
         Command::Man => manual::man(),
         Command::Completions(arguments) => manual::completions(arguments),
     }
@@ -66,6 +74,7 @@ fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             say(format_args!("{error:#}"));
+            doctor::explain(&error);
             error
                 .downcast_ref::<workload::CannotRun>()
                 .map_or(ExitCode::FAILURE, workload::CannotRun::status)

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Diagnoses of mock trees.
+
+use super::*;
+use std::fs;
+use uncore_hw::part::{Part, Perfmon};
+
+type Files<'a> = &'a [(&'a str, &'a str)];
+
+const CONFIG: &str = "boot/config-7.3";
+const RUST: (&str, &str) = (
+    CONFIG,
+    "CONFIG_RUSTC_VERSION_TEXT=\"rustc 1.85.1\"\nCONFIG_RUST=y\n",
+);
+const INSTALLED: (&str, &str) = (
+    "lib/modules/7.3/modules.dep",
+    "updates/amd_uncore_rs.ko.xz:",
+);
+const LOADED: (&str, &str) = ("sys/module/amd_uncore_rs/initstate", "live");
+const PMU: Files = &[
+    ("sys/bus/event_source/devices/amd_umc_0/type", "9"),
+    ("sys/bus/event_source/devices/amd_umc_0/cpumask", "0"),
+];
+
+fn genoa(files: Files) -> Facts {
+    let root = tempfile::tempdir().unwrap();
+    let base = [
+        ("proc/sys/kernel/osrelease", "7.3\n"),
+        ("sys/bus/event_source/devices/software/type", "1"),
+    ];
+    for (path, text) in base.iter().chain(files) {
+        let path = root.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    let processor = Processor {
+        vendor: "AuthenticAMD".into(),
+        brand: String::new(),
+        part: Part::from_cpuid(0x00a1_0f11, u32::MAX, 1),
+        topoext: true,
+        hypervisor: false,
+        perfmon: Perfmon {
+            ebx: 0x0030_4106,
+            ecx: 0xfff,
+        },
+    };
+    Facts::read(root.path(), processor)
+}
+
+fn with_pmu(files: Files, trial: Trial) -> Facts {
+    Facts {
+        trial: Some(trial),
+        ..genoa(&[PMU, files].concat())
+    }
+}
+
+fn starved(pmus: &[&str]) -> Trial {
+    let starved = pmus.iter().map(|pmu| pmu.to_string()).collect();
+    Trial::Opened { starved }
+}
+
+/// Checks that the findings are exactly those with these words, in order.
+#[track_caller]
+fn expect(facts: Facts, obstacles: &[&str], notes: &[&str]) {
+    let diagnosis = Diagnosis::of(facts);
+    assert_eq!(diagnosis.works(), obstacles.is_empty(), "{diagnosis}");
+    for (found, wanted) in [(&diagnosis.obstacles, obstacles), (&diagnosis.notes, notes)] {
+        assert_eq!(found.len(), wanted.len(), "{diagnosis}");
+        for (Finding { cause, remedy }, words) in found.iter().zip(wanted) {
+            assert!(format!("{cause} {remedy}").contains(words), "{diagnosis}");
+        }
+    }
+}
+
+#[test]
+fn without_hardware_nothing_else_is_advised() {
+    let mut facts = genoa(&[]);
+    facts.processor.part = Part::from_cpuid(0x00a1_0f11, 0, 1);
+    facts.processor.perfmon = Perfmon { ebx: 6, ecx: 0 };
+    expect(facts.clone(), &["CPUID lists no"], &[]);
+    facts.processor.hypervisor = true;
+    expect(facts.clone(), &["on the host"], &[]);
+    facts.processor.vendor = "GenuineIntel".into();
+    expect(facts, &["not an AMD"], &[]);
+}
+
+#[test]
+fn a_missing_module_is_loaded_or_built() {
+    expect(genoa(&[INSTALLED]), &[LOAD], &[]);
+    expect(genoa(&[]), &["linux-headers-7.3", BUILD_AND_LOAD], &[]);
+    let mut facts = genoa(&[RUST]);
+    expect(facts.clone(), &["rustc is missing", BUILD_AND_LOAD], &[]);
+    facts.compiler = Some("rustc 1.85.0".into());
+    let wrong = "'rustc 1.85.1', but rustc is rustc 1.85.0";
+    expect(facts.clone(), &[wrong, BUILD_AND_LOAD], &[]);
+    facts.compiler = Some("rustc 1.85.1".into());
+    expect(facts, &[BUILD_AND_LOAD], &[]);
+}
+
+#[test]
+fn a_kernel_without_rust_is_offered_its_own_driver() {
+    let config = "CONFIG_RUST_IS_AVAILABLE=y\nCONFIG_PERF_EVENTS_AMD_UNCORE=m";
+    let obstacles = ["without CONFIG_RUST=y", "not installed"];
+    expect(
+        genoa(&[(CONFIG, config)]),
+        &obstacles,
+        &["modprobe amd-uncore"],
+    );
+    let off = ("proc/cmdline", "ro initcall_blacklist=a,amd_uncore_init");
+    expect(
+        genoa(&[(CONFIG, config), off]),
+        &obstacles,
+        &["boot without"],
+    );
+}
+
+#[test]
+fn signatures_are_asked_for_only_where_enforced() {
+    let variable = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c";
+    let (on, off) = ((variable, "\x06\0\0\0\x01"), (variable, "\x06\0\0\0\0"));
+    let locked = ("sys/kernel/security/lockdown", "none [integrity]");
+    let open = (locked.0, "[none] integrity");
+    let enforced = ("sys/module/module/parameters/sig_enforce", "Y\n");
+    expect(genoa(&[INSTALLED, on, locked]), &["Secure Boot", LOAD], &[]);
+    expect(genoa(&[INSTALLED, off, locked]), &["lockdown", LOAD], &[]);
+    expect(genoa(&[INSTALLED, enforced]), &["sign-file", LOAD], &[]);
+    expect(genoa(&[INSTALLED, on, open]), &[LOAD], &[]);
+    expect(with_pmu(&[LOADED, on, locked], starved(&[])), &[], &[]);
+}
+
+#[test]
+fn the_c_driver_is_a_note_unless_it_cannot_count() {
+    let modular = ("sys/module/amd_uncore/initstate", "live");
+    let facts = with_pmu(&[INSTALLED, modular], starved(&[]));
+    expect(facts, &[], &["modprobe -r amd-uncore"]);
+    let facts = with_pmu(&[INSTALLED], starved(&[]));
+    expect(facts, &[], &["initcall_blacklist=amd_uncore_init"]);
+
+    let mut facts = with_pmu(&[INSTALLED], starved(&["amd_umc"]));
+    facts.processor.perfmon = Perfmon {
+        ebx: 0x0040_2106,
+        ecx: 0xffff,
+    };
+    expect(facts.clone(), &["64 or more"], &[]);
+    facts.driver = Driver::Rust;
+    expect(facts, &["amd_umc has no counter free"], &[]);
+}
+
+#[test]
+fn a_denial_is_blamed_on_paranoia_only_where_that_applies() {
+    let level = |level| ("proc/sys/kernel/perf_event_paranoid", level);
+    let root = ("proc/self/status", "Name:\tuncore\nUid:\t1000\t0\t0\t0\n");
+    let denied = |files: Files| with_pmu(files, Trial::Denied);
+    expect(denied(&[LOADED, level("1")]), &["paranoid=0"], &[]);
+    expect(denied(&[LOADED, level("0")]), &["container"], &[]);
+    expect(denied(&[LOADED, level("3"), root]), &["container"], &[]);
+    expect(with_pmu(&[LOADED, level("3")], starved(&[])), &[], &[]);
+    expect(
+        genoa(&[INSTALLED, level("2")]),
+        &[LOAD, "paranoid is 2"],
+        &[],
+    );
+}
