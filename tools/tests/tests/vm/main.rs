@@ -28,6 +28,7 @@ mod diagnosing;
 mod differential;
 mod errors;
 mod events;
+mod export;
 mod groups;
 mod harness;
 mod hotplug;

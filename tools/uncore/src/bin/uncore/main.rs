@@ -3,6 +3,7 @@
 //! The `uncore` command.
 
 mod doctor;
+mod export;
 mod list;
 mod manual;
 mod options;
@@ -30,6 +31,8 @@ struct Cli {
 enum Command {
     /// Count while a command runs, or until Ctrl-C
     Stat(stat::Arguments),
+    /// Serve Prometheus metrics over HTTP
+    Export(export::Arguments),
     /// Watch bandwidth and the L3 caches live in the terminal
     Top(top::Arguments),
     /// Show this machine's domains, events and metrics, with formulas
@@ -47,6 +50,7 @@ enum Command {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Stat(arguments) => stat::run(arguments),
+        Command::Export(arguments) => export::run(arguments),
         Command::Top(arguments) => top::run(arguments),
         Command::List(arguments) => list::run(arguments),
         Command::Doctor => doctor::run(),

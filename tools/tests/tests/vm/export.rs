@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `uncore export`, as Prometheus sees it.
+
+mod prometheus;
+
+use prometheus::{request, Prometheus, Relay};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::io::{Seek, Write};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use vm_tests::{Config, Driver, Guest};
+
+const DASHBOARD: &str = include_str!("../../../uncore/dist/grafana-dashboard.json");
+
+/// Repeats `attempt` until it succeeds. Only a hang should reach the limit.
+#[track_caller]
+fn until(mut attempt: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !attempt() {
+        assert!(started.elapsed().as_secs() < 120, "it never happened");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// An exporter in a guest. Every scrape checks that no series has ever fallen.
+struct Exporter {
+    guest: Guest,
+    highest: BTreeMap<String, f64>,
+}
+
+type Page = BTreeMap<String, f64>;
+
+impl Exporter {
+    fn start(machine: &str, driver: Driver, arguments: &str) -> Self {
+        let mut guest = Config::new(machine, driver).guest();
+        guest.sh(&format!(
+            ": >/tmp/log; uncore export {arguments} >>/tmp/log 2>&1 &
+             until grep -q serving /tmp/log; do kill -0 $! || {{ cat /tmp/log; exit 1; }}; sleep 0.1; done"
+        ));
+        let highest = BTreeMap::new();
+        Self { guest, highest }
+    }
+
+    fn text(&mut self) -> String {
+        let reply = request(&mut self.guest, "GET /metrics HTTP/1.1\r\n\r\n");
+        reply.split_once("\r\n\r\n").unwrap().1.into()
+    }
+
+    fn scrape_until(&mut self, done: impl Fn(&Page) -> bool) -> Page {
+        let mut page = Page::new();
+        until(|| {
+            page.clear();
+            for line in self.text().lines().filter(|line| !line.starts_with('#')) {
+                let (series, value) = line.rsplit_once(' ').unwrap();
+                let value = value.parse().unwrap();
+                let before = self.highest.insert(series.into(), value);
+                assert!(before <= Some(value), "{line} was {before:?}");
+                page.insert(series.into(), value);
+            }
+            done(&page)
+        });
+        page
+    }
+
+    fn satisfies_promtool(&mut self) {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(self.text().as_bytes()).unwrap();
+        file.rewind().unwrap();
+        let mut promtool = Command::new("promtool");
+        let output = promtool.args(["check", "metrics"]).stdin(file).output();
+        assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+    }
+}
+
+/// Returns each of the dashboard's queries, with Grafana's variables filled in.
+fn dashboard_queries() -> Vec<(String, String)> {
+    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let mut queries = Vec::new();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        for target in panel["targets"].as_array().unwrap() {
+            let query = target["expr"].as_str().unwrap().replace("$instance", ".+");
+            let title = panel["title"].as_str().unwrap().into();
+            queries.push((title, query.replace("$__rate_interval", "10m")));
+        }
+    }
+    queries
+}
+
+#[test]
+fn prometheus_scrapes_two_guests_and_answers_the_dashboard() {
+    let mut fleet = [("genoa", Driver::C), ("turin", Driver::Rust)]
+        .map(|(machine, driver)| (Exporter::start(machine, driver, ""), Relay::new()));
+    let mut prometheus = Prometheus::start(&[("genoa", &fleet[0].1), ("turin", &fleet[1].1)]);
+    for (exporter, _) in &mut fleet {
+        exporter.satisfies_promtool();
+    }
+    until(|| prometheus.is_ready());
+
+    // Lets Prometheus scrape until both guests have a series that passes `test`.
+    let wait_for = |fleet: &mut [(Exporter, Relay); 2], test: &str| {
+        until(|| {
+            let carry =
+                |(exporter, relay): &mut (Exporter, Relay)| relay.carry(&mut exporter.guest);
+            fleet.iter_mut().filter_map(carry).count() > 0 && prometheus.query(test).len() == 2
+        })
+    };
+    let reads = r#"uncore_memory_read_bytes_total{socket="1",channel="3"}"#;
+    wait_for(&mut fleet, &format!("{reads} == 0"));
+    for (exporter, _) in &mut fleet {
+        exporter.guest.sh("inject() { model inject $@ --cpu 4; }
+            inject l3-hit 300; inject l3-miss 100
+            inject l3-miss-latency 90; inject l3-miss-sampled 10
+            inject umc-clock 1200; inject umc-data-slots 600
+            inject dram-write 500 --channel 3; inject dram-read 1000 --channel 3");
+    }
+    wait_for(&mut fleet, &format!("{reads} == 64000"));
+
+    for (title, query) in dashboard_queries() {
+        let values = prometheus.query(&query);
+        let each_guest_has = |expected: f64| {
+            let near = |value: &f64| (value / expected - 1.0).abs() < 1e-6;
+            values.len() == 2 && values.iter().all(near)
+        };
+        let right = match title.as_str() {
+            "L3 miss ratio" | "Data-bus utilisation" => each_guest_has(0.25),
+            "L3 miss latency" => each_guest_has(90e-9),
+            "L3 miss latency in core cycles" => values.is_empty(),
+            "Coverage" | "Gaps" => {
+                !values.is_empty() && values.iter().all(|v| (0.0..1.000001).contains(v))
+            }
+            "Links between sockets" => !values.is_empty(),
+            // One socket of each guest had traffic.
+            _ => values.iter().filter(|&&value| value > 0.0).count() == 2,
+        };
+        assert!(right, "{title}: {query} gives {values:?}");
+    }
+    let total = prometheus.query("sum(uncore_memory_bytes_total)");
+    assert_eq!(total, [2.0 * 1500.0 * 64.0]);
+}
+
+fn totals_survive_hotplug_and_multiplexing(driver: Driver) {
+    const MISSES: &str = r#"uncore_l3_misses_total{socket="1",l3="3"}"#;
+    let seconds = |page: &Page, kind: &str| {
+        page[&format!(r#"uncore_{kind}_seconds_total{{socket="1",l3="3",quantity="l3_misses"}}"#)]
+    };
+    let set_online = |state| {
+        format!("for n in 6 7; do echo {state} >/sys/devices/system/cpu/cpu$n/online; done")
+    };
+    let mut exporter = Exporter::start("genoa", driver, "--metric l3_misses --interval 200ms");
+    let second = exporter.guest.run("uncore export --metric l3_misses");
+    assert!(second.status == 1 && second.text.contains("another port with --listen"));
+    exporter.guest.sh("model inject l3-miss 100 --cpu 6");
+    exporter.scrape_until(|page| page.get(MISSES) == Some(&100.0));
+
+    exporter.guest.sh(&set_online(0));
+    exporter.scrape_until(|page| !page.contains_key(MISSES) && seconds(page, "gap") > 0.0);
+    exporter.guest.sh(&set_online(1));
+    let page = exporter.scrape_until(|page| page.contains_key(MISSES));
+    assert_eq!(page[MISSES], 100.0);
+    exporter.guest.sh("model inject l3-miss 20 --cpu 6");
+    exporter.scrape_until(|page| page.get(MISSES) == Some(&120.0));
+
+    // Rivals for the six counters come and go. A whole run's estimate would rise, then fall.
+    let rivals = ["-e amd_l3/event=4,umask=1/"; 11].join(" ");
+    let rivalry = format!("perf stat -C 6 {rivals} sleep 1");
+    exporter.guest.sh(&rivalry);
+    let waited = |page: &Page| seconds(page, "enabled") - seconds(page, "running");
+    let shared = exporter.scrape_until(|page| waited(page) > 0.1);
+    let later = seconds(&shared, "running") + 0.3;
+    let page = exporter.scrape_until(|page| seconds(page, "running") > later);
+    assert_eq!(page[MISSES], 120.0);
+}
+
+#[test]
+fn totals_survive_on_the_c_driver() {
+    totals_survive_hotplug_and_multiplexing(Driver::C);
+}
+
+#[test]
+fn totals_survive_on_the_rust_driver() {
+    totals_survive_hotplug_and_multiplexing(Driver::Rust);
+}
