@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 
-obj-m := amd_uncore_rs.o
-amd_uncore_rs-y := rust/amd_uncore.o rust/helpers/helpers.o
+obj-m := amd_uncore_rs.o amd_uncore_selftest.o
+amd_uncore_rs-y := rust/amd_uncore.o rust/helpers/helpers.o rust/exports.o
+amd_uncore_selftest-y := rust/selftest/selftest.o
 
 # Only Rust calls the shims, so they have no prototypes.
 CFLAGS_rust/helpers/helpers.o := -Wno-missing-prototypes -Wno-missing-declarations
@@ -32,3 +33,19 @@ targets += $(generated) rust/bindings/layout.s
 
 $(obj)/rust/amd_uncore.o: $(addprefix $(obj)/,$(generated))
 export UNCORE_GENERATED := $(abspath $(obj))/rust/bindings
+
+# Other modules use the crate through its metadata and its exported symbols.
+RUSTFLAGS_rust/amd_uncore.o := --emit=metadata=$(obj)/rust/libamd_uncore.rmeta
+RUSTFLAGS_rust/selftest/selftest.o := -L $(obj)/rust --extern amd_uncore
+$(obj)/rust/selftest/selftest.o: $(obj)/rust/amd_uncore.o
+
+quiet_cmd_exports = EXPORTS $@
+      cmd_exports = $(NM) --extern-only --defined-only $< | \
+	sed -n 's/.* [TRDB] \(_R.*\)/EXPORT_RUST(\1);/p' | grep -F 12abstractions >$@
+
+$(obj)/rust/exports.h: $(obj)/rust/amd_uncore.o FORCE
+	$(call if_changed,exports)
+
+targets += rust/exports.h
+$(obj)/rust/exports.o: $(obj)/rust/exports.h
+CFLAGS_rust/exports.o := -I $(obj)/rust

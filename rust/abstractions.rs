@@ -5,11 +5,14 @@
 //! All of the module's `unsafe` code is here.
 
 pub(crate) mod cpu;
+pub(crate) mod debugfs;
 pub(crate) mod hotplug;
+pub(crate) mod lock;
 pub(crate) mod numa;
 pub(crate) mod percpu;
 pub(crate) mod perf;
 pub(crate) mod sysfs;
+pub(crate) mod task;
 pub(crate) mod timer;
 pub(crate) mod work;
 pub(crate) mod x86;

@@ -2,12 +2,27 @@
 
 //! perf support for AMD's uncore counters: Data Fabric, last-level cache and memory controllers.
 //!
-//! `Documentation/design.rst` describes the layers.
+//! `Documentation/design.rst` describes the layers. The public items are for other GPL modules;
+//! see `Documentation/kernel-clients.rst`.
 
 mod abstractions;
 mod bindings;
 mod driver;
 mod hw;
+mod ring;
+
+pub use abstractions::{
+    cpu::{
+        run_on,
+        IrqsOff, //
+    },
+    perf::{
+        CounterAttr,
+        KernelCounter,
+        Owner,
+        Reading, //
+    }, //
+};
 
 use driver::Driver;
 use kernel::prelude::*;
@@ -25,6 +40,10 @@ module! {
         "cpu:type:x86,ven0009fam*mod*:feature:*00DC*",
     ],
     params: {
+        max_ring_kib: u32 {
+            default: 65_536,
+            description: "KiB of samples that one recording may hold for a slow reader",
+        },
         update_interval: u32 {
             default: 60_000,
             description: "Milliseconds between the reads that keep counters from overflowing",

@@ -12,18 +12,25 @@
 )]
 
 mod counting;
+mod place;
 mod probe;
+mod trace;
 
-use crate::module_parameters;
+use crate::{
+    abstractions::debugfs,
+    module_parameters, //
+};
 use counting::Counting;
 use kernel::{
     prelude::*,
     time::Delta, //
 };
+use trace::Tracing;
 
-/// The loaded module.
+/// The loaded module. The fields go in this order, users of the counting PMUs first.
 pub(crate) struct Driver {
-    _counting: Counting,
+    _tracing: Tracing,
+    _counting: Option<Pin<KBox<debugfs::File<Counting>>>>,
 }
 
 impl kernel::Module for Driver {
@@ -36,9 +43,22 @@ impl kernel::Module for Driver {
         let update_interval = Delta::from_millis(update_interval.into());
 
         let part = probe::part()?;
-        probe::refuse_beside_c_driver(module)?;
+        let bus = probe::bus(module)?;
+        let counting = if probe::c_driver_is_active(bus) {
+            None
+        } else {
+            let counting = Counting::new(module, part, update_interval)?;
+            let file = debugfs::File::new(module, c"amd_uncore_rs", c"counters", counting);
+            Some(KBox::pin_init(file, GFP_KERNEL)?)
+        };
+        let ring_limit = module_parameters::max_ring_kib.value();
+        let counting_driver = match counting {
+            Some(_) => "amd_uncore_rs",
+            None => "amd_uncore",
+        };
         Ok(Self {
-            _counting: Counting::new(module, part, update_interval)?,
+            _tracing: Tracing::new(module, part, bus, counting_driver, ring_limit)?,
+            _counting: counting,
         })
     }
 }

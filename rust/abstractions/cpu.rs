@@ -17,7 +17,7 @@ use kernel::{
 };
 
 /// Proof that interrupts are off, and so that the code stays on one CPU. NMIs still arrive.
-pub(crate) struct IrqsOff(NotThreadSafe);
+pub struct IrqsOff(NotThreadSafe);
 
 impl IrqsOff {
     /// Makes the token.
@@ -30,7 +30,7 @@ impl IrqsOff {
     }
 
     /// Returns the CPU that the code runs on.
-    pub(crate) fn cpu(&self) -> CpuId {
+    pub fn cpu(&self) -> CpuId {
         CpuId::current()
     }
 }
@@ -48,10 +48,16 @@ pub(crate) fn possible() -> impl Iterator<Item = CpuId> {
         .filter(|&cpu| is_possible(cpu))
 }
 
+/// Returns the CPUs that are online, in ascending order. Only the hotplug lock keeps that true.
+pub(crate) fn online() -> impl Iterator<Item = CpuId> {
+    // SAFETY: A `CpuId` is below `nr_cpu_ids`.
+    possible().filter(|cpu| unsafe { bindings::shim_cpu_online(cpu.as_u32()) })
+}
+
 /// Runs `function` on `cpu` with interrupts off, and waits for its result.
 ///
 /// Call it from task context with interrupts on. Fails with `ENXIO` if `cpu` is offline.
-pub(crate) fn run_on<F, R>(cpu: CpuId, function: F) -> Result<R>
+pub fn run_on<F, R>(cpu: CpuId, function: F) -> Result<R>
 where
     F: FnOnce(&IrqsOff) -> R + Send,
     R: Send,

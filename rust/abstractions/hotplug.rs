@@ -29,6 +29,19 @@ pub(crate) trait Handler: Send + Sync {
     fn offline(&self, cpu: CpuId);
 }
 
+/// Runs `function` while no CPU can come or go. May sleep; do not call it from a [`Handler`].
+pub(crate) fn hold<R>(function: impl FnOnce(&Held) -> R) -> R {
+    // SAFETY: The lock has no precondition but a context that may sleep.
+    unsafe { bindings::cpus_read_lock() };
+    let result = function(&Held(()));
+    // SAFETY: We took it above.
+    unsafe { bindings::cpus_read_unlock() };
+    result
+}
+
+/// Proof that no CPU is coming or going.
+pub(crate) struct Held(());
+
 /// A dynamic hotplug state with no instance yet.
 ///
 /// # Invariants

@@ -6,7 +6,10 @@
 
 use super::cpu;
 use crate::bindings;
-use core::alloc::Layout;
+use core::{
+    alloc::Layout,
+    mem::MaybeUninit, //
+};
 use kernel::{
     alloc::{
         allocator::Kmalloc,
@@ -34,4 +37,12 @@ pub(crate) fn vec_on<T>(node: NumaNode, capacity: usize, flags: Flags) -> Result
     // SAFETY: `memory` comes from `Kmalloc` with the layout of `capacity` elements, and the
     // length of zero claims that none is initialised.
     Ok(unsafe { KVec::from_raw_parts(memory.as_ptr().cast(), 0, capacity) })
+}
+
+/// Allocates a box on `node`, and initialises it in place.
+pub(crate) fn box_on<T>(node: NumaNode, value: impl Init<T>, flags: Flags) -> Result<KBox<T>> {
+    let memory = Kmalloc::alloc(Layout::new::<T>(), flags, node)?;
+    // SAFETY: `memory` comes from `Kmalloc` with the layout of `T`, and needs no initialising.
+    let empty = unsafe { KBox::<MaybeUninit<T>>::from_raw(memory.as_ptr().cast()) };
+    Ok(empty.write_init(value)?)
 }

@@ -17,12 +17,25 @@
 //!
 //! C header: `include/linux/perf_event.h`
 
+mod aux;
+mod bus;
+mod callbacks;
+mod counter;
 mod event;
 mod pmu;
 
+pub(crate) use aux::Aux;
+pub(crate) use bus::Bus;
+pub use counter::{
+    CounterAttr,
+    KernelCounter,
+    Reading, //
+};
+pub use event::Owner;
 pub(crate) use event::{
     Event,
-    NewEvent, //
+    NewEvent,
+    Tick, //
 };
 pub(crate) use pmu::{
     Pmu,

@@ -17,6 +17,50 @@ use kernel::{
     types::Opaque, //
 };
 
+/// Returns `CLOCK_MONOTONIC`, which timers follow, in nanoseconds. Not for use in an NMI.
+pub(crate) fn now() -> u64 {
+    // SAFETY: It has no precondition.
+    unsafe { bindings::ktime_get() as u64 }
+}
+
+/// Initialises a pinned, hard timer.
+///
+/// # Safety
+///
+/// `raw` must be valid for writes, and stay where it is until it has been cancelled.
+pub(super) unsafe fn set_up(
+    raw: *mut bindings::hrtimer,
+    callback: unsafe extern "C" fn(*mut bindings::hrtimer) -> bindings::hrtimer_restart,
+) {
+    let mode = bindings::hrtimer_mode_HRTIMER_MODE_REL_PINNED_HARD;
+    // SAFETY: By the safety requirements.
+    unsafe {
+        bindings::hrtimer_setup(
+            raw,
+            Some(callback),
+            bindings::CLOCK_MONOTONIC as c_int,
+            mode,
+        )
+    };
+}
+
+/// Returns what a callback returns to fire again `period` after this expiry, or not at all.
+///
+/// # Safety
+///
+/// The caller must be the callback of `raw`.
+pub(super) unsafe fn restart(
+    raw: *mut bindings::hrtimer,
+    period: Option<Delta>,
+) -> bindings::hrtimer_restart {
+    let Some(period) = period else {
+        return bindings::hrtimer_restart::HRTIMER_NORESTART;
+    };
+    // SAFETY: A timer may be forwarded from its own callback.
+    unsafe { bindings::shim_hrtimer_forward_now(raw, period.as_nanos()) };
+    bindings::hrtimer_restart::HRTIMER_RESTART
+}
+
 /// What a [`Timer`] runs.
 pub(crate) trait Handler: Send + Sync {
     /// Runs in hard interrupt context, also on `PREEMPT_RT`, and returns the time from this expiry
@@ -55,14 +99,7 @@ impl<T: Handler> Timer<T> {
             // INVARIANT: Set up here.
             raw <- Opaque::ffi_init(|raw| {
                 // SAFETY: `raw` is valid for writes and pinned.
-                unsafe {
-                    bindings::hrtimer_setup(
-                        raw,
-                        Some(Self::expired),
-                        bindings::CLOCK_MONOTONIC as c_int,
-                        bindings::hrtimer_mode_HRTIMER_MODE_REL_PINNED_HARD,
-                    )
-                }
+                unsafe { set_up(raw, Self::expired) }
             }),
         })
     }
@@ -81,12 +118,9 @@ impl<T: Handler> Timer<T> {
         let this = unsafe { &*container_of!(Opaque::cast_from(raw), Self, raw) };
         // SAFETY: Hard timers run with interrupts off.
         let irqs_off = unsafe { IrqsOff::assume() };
-        let Some(period) = this.handler.expired(&irqs_off) else {
-            return bindings::hrtimer_restart::HRTIMER_NORESTART;
-        };
-        // SAFETY: A timer may be forwarded from its own callback.
-        unsafe { bindings::shim_hrtimer_forward_now(raw, period.as_nanos()) };
-        bindings::hrtimer_restart::HRTIMER_RESTART
+        let next = this.handler.expired(&irqs_off);
+        // SAFETY: This is the callback of `raw`.
+        unsafe { restart(raw, next) }
     }
 }
 

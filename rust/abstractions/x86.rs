@@ -63,6 +63,8 @@ pub(crate) fn model() -> u8 {
 
 /// The ids of what a CPU shares with others.
 pub(crate) struct Topology {
+    /// The physical package.
+    pub(crate) package: u32,
     /// The last-level cache.
     pub(crate) llc: u32,
     /// The node of CPUID leaf 0x8000001E, which is not the NUMA node.
@@ -76,6 +78,8 @@ pub(crate) fn topology(cpu: CpuId) -> Result<Topology> {
     }
     Ok(Topology {
         // SAFETY: `cpu` is possible, so it has per-CPU data.
+        package: unsafe { bindings::shim_package_id(cpu.as_u32()) },
+        // SAFETY: As above.
         llc: unsafe { bindings::shim_llc_id(cpu.as_u32()) },
         // SAFETY: As above.
         node: unsafe { bindings::shim_amd_node_id(cpu.as_u32()) },

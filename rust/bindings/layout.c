@@ -31,6 +31,11 @@ static void __used layouts(void)
 	FIELD(pmu, start);
 	FIELD(pmu, stop);
 	FIELD(pmu, read);
+	FIELD(pmu, events_lock);
+	FIELD(pmu, events);
+	FIELD(pmu, setup_aux);
+	FIELD(pmu, free_aux);
+	FIELD(pmu, check_period);
 
 	TYPE(perf_event);
 	FIELD(perf_event, sibling_list);
@@ -43,9 +48,20 @@ static void __used layouts(void)
 	FIELD(perf_event, hw);
 	FIELD(perf_event, cpu);
 	FIELD(perf_event, destroy);
+	FIELD(perf_event, oncpu);
+	FIELD(perf_event, owner);
+	FIELD(perf_event, pmu_list);
+	FIELD(perf_event, tstamp);
+	FIELD(perf_event, total_time_enabled);
+	FIELD(perf_event, total_time_running);
 
 	TYPE(hw_perf_event);
 	FIELD(hw_perf_event, state);
+	FIELD(hw_perf_event, sample_period);
+
+	TYPE(perf_output_handle);
+	FIELD(perf_output_handle, size);
+	RENAMED(perf_output_handle, head, __bindgen_anon_2);
 
 	TYPE(perf_event_attr);
 	RENAMED(perf_event_attr, type, type_);

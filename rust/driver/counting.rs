@@ -12,9 +12,13 @@ mod counter;
 mod cpus;
 mod domain;
 mod files;
+mod holders;
 mod pmu;
 
-use super::probe;
+use super::{
+    place::Id,
+    probe, //
+};
 use crate::{
     abstractions::{
         hotplug,
@@ -22,8 +26,7 @@ use crate::{
         work::{
             self,
             Work, //
-        },
-        x86, //
+        }, //
     },
     hw::{
         block::Block,
@@ -31,10 +34,7 @@ use crate::{
     }, //
 };
 use cpus::Cpus;
-use domain::{
-    Domain,
-    Id, //
-};
+use domain::Domain;
 use kernel::{
     cpu::CpuId,
     new_mutex,
@@ -54,7 +54,7 @@ use pmu::CountingPmu;
 
 /// The counting PMUs, for as long as this value lives.
 pub(super) struct Counting {
-    _machine: Pin<KBox<hotplug::Registration<Work<Machine>>>>,
+    machine: Pin<KBox<hotplug::Registration<Work<Machine>>>>,
 }
 
 impl Counting {
@@ -80,7 +80,7 @@ impl Counting {
         if machine.inventory.lock().pmus.is_empty() {
             return Err(probe::no_counters(probe::NONE_IN_CPUID));
         }
-        Ok(Self { _machine: machine })
+        Ok(Self { machine })
     }
 }
 
@@ -152,12 +152,16 @@ impl Machine {
                 };
                 let pmu = CountingPmu::new(self.cpus.clone(), domain.id, &bank.layout);
                 let files = files::of(&pmu, &self.part)?;
-                let logged = CString::try_from(&*name)?;
 
                 pmus.reserve(1, GFP_KERNEL)?;
                 let pmu = perf::Registration::new(self.module, name, files, pmu);
-                pmus.push_within_capacity(KBox::pin_init(pmu, GFP_KERNEL)?)?;
-                pr_info!("{} {} counters detected\n", bank.layout.counters, &*logged);
+                let pmu = KBox::pin_init(pmu, GFP_KERNEL)?;
+                pr_info!(
+                    "{} {} counters detected\n",
+                    bank.layout.counters,
+                    pmu.name()
+                );
+                pmus.push_within_capacity(pmu)?;
             }
         }
         Ok(())
@@ -179,11 +183,11 @@ impl work::Handler for Machine {
 
 impl hotplug::Handler for Work<Machine> {
     fn online(&self, cpu: CpuId) -> Result {
-        let topology = x86::topology(cpu)?;
+        let [node, cache] = Id::all_of(cpu)?;
         let mut inventory = self.inventory.lock();
         let domains = [
-            self.domain(&mut inventory, Id::Node(topology.node), cpu)?,
-            self.domain(&mut inventory, Id::Cache(topology.llc), cpu)?,
+            self.domain(&mut inventory, node, cpu)?,
+            self.domain(&mut inventory, cache, cpu)?,
         ];
         for domain in self.cpus.join(cpu, domains)? {
             if domain.owner().is_none() {

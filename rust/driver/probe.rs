@@ -4,7 +4,6 @@
 
 use crate::{
     abstractions::{
-        cpu::IrqsOff,
         perf,
         sysfs,
         x86::{
@@ -50,7 +49,7 @@ pub(super) fn no_counters(reason: &str) -> Error {
     ENODEV
 }
 
-/// A PMU with no events, registered for a moment to see which others exist.
+/// A PMU with no events, registered for a moment to find the bus.
 struct Lookout;
 
 #[vtable]
@@ -60,15 +59,20 @@ impl perf::Pmu for Lookout {
     fn event_init(&self, _: &mut perf::NewEvent<'_>) -> Result {
         Err(ENODEV)
     }
-
-    fn start(_: &perf::Event, (): (), _: &IrqsOff) {}
-
-    fn stop(_: &perf::Event, (): (), _: &IrqsOff) {}
 }
 
-/// Fails with `EBUSY` if the kernel's own driver is active. Two drivers would both take the first
-/// counter, and silently corrupt each other's counts.
-pub(super) fn refuse_beside_c_driver(module: &'static ThisModule) -> Result {
+/// Returns the bus on which PMUs are found by name.
+pub(super) fn bus(module: &'static ThisModule) -> Result<perf::Bus> {
+    let name = CString::try_from(c"amd_uncore_lookout")?;
+    let lookout = perf::Registration::new(module, name, sysfs::Groups::new([])?, Lookout);
+    KBox::pin_init(lookout, GFP_KERNEL)?.bus()
+}
+
+/// Returns whether the kernel's own driver is active, and if so logs how to replace it.
+///
+/// We must then leave the registers alone: two drivers would both take the first counter, and
+/// silently corrupt each other's counts.
+pub(super) fn c_driver_is_active(bus: perf::Bus) -> bool {
     const NAMES: [&CStr; 5] = [c"amd_df", c"amd_nb", c"amd_l3", c"amd_l2", c"amd_umc_0"];
     const REMEDY: &str = if cfg!(CONFIG_PERF_EVENTS_AMD_UNCORE = "m") {
         "run 'modprobe -r amd-uncore' and load this module again"
@@ -76,15 +80,12 @@ pub(super) fn refuse_beside_c_driver(module: &'static ThisModule) -> Result {
         "boot with initcall_blacklist=amd_uncore_init"
     };
 
-    let name = CString::try_from(c"amd_uncore_lookout")?;
-    let lookout = perf::Registration::new(module, name, sysfs::Groups::new([])?, Lookout);
-    let lookout = KBox::pin_init(lookout, GFP_KERNEL)?;
-    if NAMES.iter().any(|name| lookout.has_peer(name)) {
+    let active = NAMES.iter().any(|name| bus.pmu_type(name).is_some());
+    if active {
         pr_notice!(
-            "the kernel's amd_uncore driver holds the counters; to hand them over, {}\n",
+            "recording on top of the kernel's amd_uncore driver; to hand over counting too, {}\n",
             REMEDY
         );
-        return Err(EBUSY);
     }
-    Ok(())
+    active
 }

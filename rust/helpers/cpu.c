@@ -11,6 +11,11 @@ bool shim_cpu_possible(unsigned int cpu)
 	return cpu_possible(cpu);
 }
 
+bool shim_cpu_online(unsigned int cpu)
+{
+	return cpu_online(cpu);
+}
+
 int shim_cpu_to_node(unsigned int cpu)
 {
 	return cpu_to_node(cpu);

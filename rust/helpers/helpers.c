@@ -5,6 +5,8 @@
  */
 
 #include "cpu.c"
+#include "lock.c"
 #include "perf.c"
 #include "sysfs.c"
+#include "task.c"
 #include "x86.c"

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/cpumask.h>
+#include <linux/debugfs.h>
 #include <linux/device.h>
+#include <linux/seq_file.h>
 #include <linux/sysfs.h>
 
 void shim_sysfs_attr_init(struct attribute *attribute)
@@ -17,4 +19,30 @@ int shim_sysfs_emit_cpumask(char *page, const struct cpumask *mask)
 struct device *shim_bus_find_device_by_name(const struct bus_type *bus, const char *name)
 {
 	return bus_find_device_by_name(bus, NULL, name);
+}
+
+void shim_device_lock(struct device *device)
+{
+	device_lock(device);
+}
+
+void shim_device_unlock(struct device *device)
+{
+	device_unlock(device);
+}
+
+struct dentry *shim_debugfs_create_dir(const char *name)
+{
+	return debugfs_create_dir(name, NULL);
+}
+
+void shim_debugfs_create_file(const char *name, struct dentry *parent, void *data,
+			      const struct file_operations *operations)
+{
+	debugfs_create_file(name, 0400, parent, data, operations);
+}
+
+void shim_debugfs_remove(struct dentry *directory)
+{
+	debugfs_remove(directory);
 }

@@ -58,3 +58,8 @@ u32 shim_amd_node_id(unsigned int cpu)
 {
 	return topology_amd_node_id(cpu);
 }
+
+u32 shim_package_id(unsigned int cpu)
+{
+	return topology_physical_package_id(cpu);
+}

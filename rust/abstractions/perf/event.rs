@@ -2,6 +2,7 @@
 
 //! A PMU driver's view of `struct perf_event`.
 
+use super::Aux;
 use crate::{
     abstractions::cpu::IrqsOff,
     bindings, //
@@ -13,15 +14,34 @@ use core::{
 use kernel::{
     container_of,
     cpu::CpuId,
+    error::to_result,
     prelude::*,
     types::Opaque, //
 };
 
-/// An event during one of its PMU's callbacks.
+/// Who an event belongs to.
+///
+/// The kernel keeps this in a task pointer that need not point at a task. It never leaves this
+/// file, so it cannot be followed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owner {
+    /// Kernel code, through a [`super::KernelCounter`] or its C equivalent.
+    Kernel,
+    /// The task that opened it.
+    User,
+    /// A user event whose task has exited, or whose file is being closed.
+    Orphaned,
+}
+
+/// The owner of kernel events: `TASK_TOMBSTONE`, which is private to `kernel/events/core.c`.
+const KERNEL_OWNER: usize = usize::MAX;
+
+/// An event that is fully open.
 ///
 /// # Invariants
 ///
-/// It is a live event that has passed `event_init`.
+/// It is a live event that the core has installed, and whose owner it has therefore set. A
+/// [`NewEvent`] has no owner yet, and no way to ask for one.
 #[repr(transparent)]
 pub(crate) struct Event(Opaque<bindings::perf_event>);
 
@@ -34,10 +54,50 @@ impl Event {
         unsafe { &*raw.cast() }
     }
 
+    /// Returns who the event belongs to.
+    pub(crate) fn owner(&self) -> Owner {
+        // SAFETY: The event is live. An exiting task clears the field, hence one whole read.
+        match unsafe { (&raw const (*self.0.get()).owner).read_volatile() }.addr() {
+            KERNEL_OWNER => Owner::Kernel,
+            0 => Owner::Orphaned,
+            _ => Owner::User,
+        }
+    }
+
     /// Adds `delta` to the count that readers see. An NMI may interrupt this and do the same.
     pub(crate) fn add_count(&self, delta: u64, _: &IrqsOff) {
         // SAFETY: The event is live.
         unsafe { bindings::shim_local64_add(delta, &raw mut (*self.0.get()).count) };
+    }
+}
+
+/// One expiry of a running event's timer, on the event's CPU.
+///
+/// # Invariants
+///
+/// The event is running on this CPU, interrupts are off, and this is its only `Tick`.
+pub(crate) struct Tick<'a> {
+    event: &'a Event,
+    irqs_off: &'a IrqsOff,
+}
+
+impl<'a> Tick<'a> {
+    /// # Safety
+    ///
+    /// The type invariant must hold for as long as the value lives.
+    pub(super) unsafe fn new(event: &'a Event, irqs_off: &'a IrqsOff) -> Self {
+        Self { event, irqs_off }
+    }
+
+    /// Adds `delta` to the count that readers see.
+    pub(crate) fn add_count(&self, delta: u64) {
+        self.event.add_count(delta, self.irqs_off);
+    }
+
+    /// Starts writing to the event's AUX area, unless none is mapped.
+    pub(crate) fn aux(&mut self) -> Option<Aux<'_>> {
+        // SAFETY: By the type invariant, and the borrow keeps transactions from nesting.
+        unsafe { Aux::begin(self.event.0.get()) }
     }
 }
 
@@ -69,6 +129,27 @@ impl NewEvent<'_> {
         unsafe { (*self.raw).attr.config }
     }
 
+    /// Returns the sample period, or `None` if the event gives a frequency instead.
+    pub(crate) fn period(&self) -> Option<u64> {
+        // SAFETY: By the type invariant.
+        unsafe {
+            let by_frequency = bindings::shim_perf_attr_freq(&raw const (*self.raw).attr);
+            (!by_frequency).then_some((*self.raw).hw.sample_period)
+        }
+    }
+
+    /// Returns whether the event is to join a group, in which case a context mutex is held.
+    pub(crate) fn is_member(&self) -> bool {
+        // SAFETY: By the type invariant.
+        unsafe { (*self.raw).group_leader != self.raw }
+    }
+
+    /// Fails unless the opener may observe whole CPUs. The core checks that only later.
+    pub(crate) fn allow_cpu(&self) -> Result {
+        // SAFETY: It only looks at the current task.
+        to_result(unsafe { bindings::perf_allow_cpu() })
+    }
+
     /// Returns the CPU that the event is for, or fails with `EINVAL` if it is to follow a task.
     pub(crate) fn cpu(&self) -> Result<CpuId> {
         // SAFETY: By the type invariant.
@@ -97,8 +178,7 @@ impl NewEvent<'_> {
         // SAFETY: The opener holds a reference on the leader.
         let head = unsafe { &raw mut (*leader).sibling_list };
         // SAFETY: The list links live events, and by the type invariant it cannot change.
-        let links = iter::successors(Some(head), |&link| Some(unsafe { (*link).next }));
-        let siblings = links.skip(1).take_while(|&link| link != head).map(|link| {
+        let siblings = unsafe { links(head) }.map(|link| {
             // SAFETY: Every link but the head is the `sibling_list` of an event.
             unsafe { container_of!(link, bindings::perf_event, sibling_list) }
         });
@@ -111,4 +191,17 @@ impl NewEvent<'_> {
             })
             .count()
     }
+}
+
+/// Returns the links of a list, without its head.
+///
+/// # Safety
+///
+/// The list must be valid, and must not change while the iterator lives.
+pub(super) unsafe fn links(
+    head: *mut bindings::list_head,
+) -> impl Iterator<Item = *mut bindings::list_head> {
+    // SAFETY: By the safety requirements.
+    let links = iter::successors(Some(head), |&link| Some(unsafe { (*link).next }));
+    links.skip(1).take_while(move |&link| link != head)
 }

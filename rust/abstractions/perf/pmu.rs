@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The callbacks of a PMU, and its registration.
+//! What a PMU implements, and its registration.
 
 use super::{
+    callbacks::Callbacks,
+    Bus,
     Event,
-    NewEvent, //
+    NewEvent,
+    Tick, //
 };
 use crate::{
     abstractions::{
@@ -16,19 +19,14 @@ use crate::{
     },
     bindings, //
 };
-use core::{
-    marker::PhantomData,
-    ops::Deref, //
-};
+use core::ops::Deref;
 use kernel::{
     container_of,
     cpu::CpuId,
-    error::{
-        from_result,
-        to_result, //
-    },
+    error::to_result,
     prelude::*,
     str::CString,
+    time::Delta,
     types::{
         ForeignOwnable,
         Opaque, //
@@ -48,6 +46,9 @@ pub(crate) trait Pmu: Send + Sync + Sized + 'static {
     /// freed, possibly under `mmap_lock`.
     type Data: ForeignOwnable + Send + Sync;
 
+    /// Whether events can have an AUX area, for [`Tick::aux`].
+    const AUX: bool = false;
+
     /// Checks and sets up a new event. May sleep, and may hold the mutex of a perf context.
     fn event_init(&self, event: &mut NewEvent<'_>) -> Result<Self::Data>;
 
@@ -62,15 +63,32 @@ pub(crate) trait Pmu: Send + Sync + Sized + 'static {
     }
 
     /// Starts an event that is added and stopped.
-    fn start(event: &Event, data: Data<'_, Self>, irqs_off: &IrqsOff);
+    fn start(_event: &Event, _data: Data<'_, Self>, _irqs_off: &IrqsOff) {
+        build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
+    }
 
     /// Stops a running event and brings its count up to date.
-    fn stop(event: &Event, data: Data<'_, Self>, irqs_off: &IrqsOff);
+    fn stop(_event: &Event, _data: Data<'_, Self>, _irqs_off: &IrqsOff) {
+        build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
+    }
 
     /// Brings the count up to date.
     ///
     /// It can run in an NMI, in the middle of any other callback, and for a stopped event.
     fn read(_event: &Event, _data: Data<'_, Self>, _irqs_off: &IrqsOff) {
+        build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Runs from a timer as soon as the event has started, and returns the time to the next call.
+    ///
+    /// It runs in hard interrupt context but under no perf or scheduler lock, so it may queue work.
+    /// Only a PMU that has it accepts a sample period.
+    fn tick(_tick: &mut Tick<'_>, _data: Data<'_, Self>) -> Option<Delta> {
+        build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Vets `PERF_EVENT_IOC_PERIOD`. May sleep, and holds the mutex of the event's context.
+    fn check_period(_data: Data<'_, Self>, _period: u64) -> Result {
         build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
     }
 }
@@ -98,7 +116,7 @@ unsafe impl<T: Pmu> Send for Registration<T> {}
 unsafe impl<T: Pmu> Sync for Registration<T> {}
 
 impl<T: Pmu> Registration<T> {
-    /// Registers `driver` as the PMU `name`, which neither samples nor excludes privilege levels.
+    /// Registers `driver` as the PMU `name`, which cannot exclude privilege levels.
     pub(crate) fn new(
         module: &'static ThisModule,
         name: CString,
@@ -134,20 +152,59 @@ impl<T: Pmu> Registration<T> {
         }
     }
 
-    /// Returns whether any driver has a PMU called `name`.
-    ///
-    /// Modules can reach the bus that lists PMUs only through a PMU of their own.
-    pub(crate) fn has_peer(&self, name: &CStr) -> bool {
+    /// Returns the name.
+    pub(crate) fn name(&self) -> &CStr {
+        &self.name
+    }
+
+    /// Returns the bus that lists all PMUs, which modules can reach only through one of their own.
+    pub(crate) fn bus(&self) -> Result<Bus> {
         // SAFETY: The PMU is registered, so its `dev` is either null or a live device.
-        let Some(device) = (unsafe { (*self.raw.get()).dev.as_ref() }) else {
-            return false;
-        };
-        // SAFETY: The bus is static, and `name` is valid for the call.
-        let peer =
-            unsafe { bindings::shim_bus_find_device_by_name(device.bus, name.as_char_ptr()) };
-        // SAFETY: `peer` is null or a reference that we own.
-        unsafe { bindings::put_device(peer) };
-        !peer.is_null()
+        let device = unsafe { (*self.raw.get()).dev };
+        if device.is_null() {
+            return Err(ENODEV);
+        }
+        // SAFETY: It is the device of a registered PMU.
+        Ok(unsafe { Bus::of(device) })
+    }
+
+    /// Calls `function` for each event that is on its CPU now. It runs under a spinlock.
+    pub(crate) fn for_each_active(&self, mut function: impl FnMut(&Event, Data<'_, T>)) {
+        let pmu = self.raw.get();
+        // SAFETY: The PMU is registered, so its list and the lock that guards it are initialised.
+        let (head, lock) = unsafe { (&raw mut (*pmu).events, &raw mut (*pmu).events_lock) };
+        // SAFETY: As above.
+        unsafe { bindings::spin_lock(lock) };
+        // SAFETY: We hold the lock.
+        for link in unsafe { super::event::links(head) } {
+            // SAFETY: Each link is in an event, which stays on the list until it is freed.
+            let (raw, data, state) = unsafe {
+                let raw = container_of!(link, bindings::perf_event, pmu_list);
+                (
+                    raw,
+                    (*raw).pmu_private,
+                    (&raw const (*raw).state).read_volatile(),
+                )
+            };
+            if state == bindings::PERF_EVENT_STATE_ACTIVE && !data.is_null() {
+                // SAFETY: An active event has been installed, and `destroy` clears the pointer to
+                // its data under this lock before dropping it.
+                let (event, data) = unsafe { (Event::from_raw(raw), T::Data::borrow(data)) };
+                function(event, data);
+            }
+        }
+        // SAFETY: We took it above.
+        unsafe { bindings::spin_unlock(lock) };
+    }
+
+    /// Returns the driver of the PMU `raw`.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be the `raw` of a `Self` that stays registered for `'a`.
+    pub(super) unsafe fn driver<'a>(raw: *mut bindings::pmu) -> &'a T {
+        // SAFETY: By the safety requirements; `driver` is set before the PMU is registered.
+        unsafe { &(*container_of!(Opaque::cast_from(raw), Self, raw)).driver }
     }
 }
 
@@ -165,151 +222,5 @@ impl<T: Pmu> PinnedDrop for Registration<T> {
         // SAFETY: The PMU is registered. This cannot fail, since `event_unmapped` is not set, and
         // it destroys any event that is left.
         unsafe { bindings::perf_pmu_unregister(self.raw.get()) };
-    }
-}
-
-/// The functions that `struct pmu` points at. Only the perf core may call them.
-struct Callbacks<T>(PhantomData<T>);
-
-impl<T: Pmu> Callbacks<T> {
-    const STOPPED: c_int = (bindings::PERF_HES_STOPPED | bindings::PERF_HES_UPTODATE) as c_int;
-
-    fn fill(pmu: &mut bindings::pmu) {
-        pmu.task_ctx_nr = bindings::perf_invalid_context;
-        pmu.capabilities =
-            (bindings::PERF_PMU_CAP_NO_EXCLUDE | bindings::PERF_PMU_CAP_NO_INTERRUPT) as c_int;
-        pmu.event_init = Some(Self::event_init);
-        pmu.add = Some(Self::add);
-        pmu.del = Some(Self::del);
-        pmu.start = Some(Self::start);
-        pmu.stop = Some(Self::stop);
-        pmu.read = Some(Self::read);
-    }
-
-    /// # Safety
-    ///
-    /// `raw` must have passed [`Self::event_init`] and not be destroyed during `'a`, and interrupts
-    /// must stay off for as long as the token lives.
-    unsafe fn parts<'a>(raw: *mut bindings::perf_event) -> (&'a Event, Data<'a, T>, IrqsOff) {
-        // SAFETY: By the safety requirements, `pmu_private` is from `into_foreign` and unclaimed.
-        unsafe {
-            (
-                Event::from_raw(raw),
-                T::Data::borrow((*raw).pmu_private),
-                IrqsOff::assume(),
-            )
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `raw` must be a new event whose `pmu` is the `raw` of a `Registration<T>`.
-    unsafe extern "C" fn event_init(raw: *mut bindings::perf_event) -> c_int {
-        // SAFETY: By the safety requirements.
-        let (pmu, wanted) = unsafe { ((*raw).pmu, (*raw).attr.type_) };
-        // SAFETY: `pmu` is registered.
-        if i64::from(wanted) != i64::from(unsafe { (*pmu).type_ }) {
-            return ENOENT.to_errno();
-        }
-        // SAFETY: `driver` was set before the PMU was registered, and unregistering waits for us.
-        let driver =
-            unsafe { &(*container_of!(Opaque::cast_from(pmu), Registration<T>, raw)).driver };
-        from_result(|| {
-            // SAFETY: This is the `event_init` call.
-            let data = driver.event_init(&mut unsafe { NewEvent::from_raw(raw) })?;
-            // SAFETY: Nothing else can see the event yet. From here on the core calls `destroy`.
-            unsafe {
-                (*raw).hw.state = Self::STOPPED;
-                (*raw).pmu_private = data.into_foreign();
-                (*raw).destroy = Some(Self::destroy);
-            }
-            Ok(0)
-        })
-    }
-
-    /// # Safety
-    ///
-    /// `raw` must have passed [`Self::event_init`], and this must be its last callback.
-    unsafe extern "C" fn destroy(raw: *mut bindings::perf_event) {
-        // SAFETY: `pmu_private` is from `into_foreign`, and no borrow of it is left.
-        drop(unsafe { T::Data::from_foreign((*raw).pmu_private) });
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::parts`], on the event's CPU.
-    unsafe extern "C" fn add(raw: *mut bindings::perf_event, flags: c_int) -> c_int {
-        if T::HAS_ADD {
-            // SAFETY: By the safety requirements.
-            let (_, data, irqs_off) = unsafe { Self::parts(raw) };
-            if let Err(error) = T::add(data, &irqs_off) {
-                return error.to_errno();
-            }
-        }
-        if flags & bindings::PERF_EF_START as c_int != 0 {
-            // SAFETY: By the safety requirements.
-            unsafe { Self::start(raw, flags) };
-        }
-        0
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::add`].
-    unsafe extern "C" fn del(raw: *mut bindings::perf_event, flags: c_int) {
-        // SAFETY: By the safety requirements.
-        unsafe { Self::stop(raw, flags) };
-        if T::HAS_DEL {
-            // SAFETY: By the safety requirements.
-            let (_, data, irqs_off) = unsafe { Self::parts(raw) };
-            T::del(data, &irqs_off);
-        }
-    }
-
-    /// Sets `hw.state` and returns whether that changed it: the core can stop an event twice.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::add`].
-    unsafe fn enter(raw: *mut bindings::perf_event, state: c_int) -> bool {
-        // SAFETY: Only the event's CPU writes the state.
-        unsafe { (&raw mut (*raw).hw.state).replace(state) != state }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::add`].
-    unsafe extern "C" fn start(raw: *mut bindings::perf_event, _flags: c_int) {
-        // SAFETY: By the safety requirements.
-        if unsafe { Self::enter(raw, 0) } {
-            // SAFETY: By the safety requirements.
-            let (event, data, irqs_off) = unsafe { Self::parts(raw) };
-            T::start(event, data, &irqs_off);
-            // SAFETY: The event is live.
-            unsafe { bindings::perf_event_update_userpage(raw) };
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::add`].
-    unsafe extern "C" fn stop(raw: *mut bindings::perf_event, _flags: c_int) {
-        // SAFETY: By the safety requirements.
-        if unsafe { Self::enter(raw, Self::STOPPED) } {
-            // SAFETY: By the safety requirements.
-            let (event, data, irqs_off) = unsafe { Self::parts(raw) };
-            T::stop(event, data, &irqs_off);
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::add`].
-    unsafe extern "C" fn read(raw: *mut bindings::perf_event) {
-        if T::HAS_READ {
-            // SAFETY: By the safety requirements.
-            let (event, data, irqs_off) = unsafe { Self::parts(raw) };
-            T::read(event, data, &irqs_off);
-        }
     }
 }

@@ -13,13 +13,15 @@ use crate::{
         timer::{
             self,
             Timer, //
-        },
-        x86, //
+        }, //
+    },
+    driver::place::{
+        Id,
+        Survey, //
     },
     hw::part::{
         self,
-        Part,
-        Perfmon, //
+        Part, //
     }, //
 };
 use core::ops::Deref;
@@ -37,15 +39,6 @@ use kernel::{
     },
     time::Delta, //
 };
-
-/// What the CPUs of a domain share.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum Id {
-    /// An AMD node, with its fabric and memory controllers.
-    Node(u32),
-    /// A last-level cache.
-    Cache(u32),
-}
 
 const NO_OWNER: i32 = -1;
 
@@ -91,10 +84,11 @@ impl Domain {
         cpu: CpuId,
         update_interval: Delta,
     ) -> Result<Arc<Self>> {
-        let layouts = layouts(part, id, cpu)?;
+        let survey = Survey::of(part, id, cpu)?;
+        log_oddities(id, &survey);
         let node = numa::node_of(cpu);
-        let mut banks = numa::vec_on(node, layouts.len(), GFP_KERNEL)?;
-        for layout in layouts {
+        let mut banks = numa::vec_on(node, survey.banks.len(), GFP_KERNEL)?;
+        for layout in survey.banks {
             banks.push_within_capacity(Bank::new(layout, node)?)?;
         }
         let counters = Counters {
@@ -139,27 +133,17 @@ impl Domain {
     }
 }
 
-/// Returns the blocks of the domain `id`, of which `cpu` is a member.
-fn layouts(part: &Part, id: Id, cpu: CpuId) -> Result<KVec<part::Bank>> {
-    let mut layouts = KVec::new();
-    let mut add = |layout| layouts.push(layout, GFP_KERNEL);
-    let Id::Node(node) = id else {
-        part.cache().map(add).transpose()?;
-        return Ok(layouts);
-    };
-
-    let [_, ebx, ecx, _] = cpu::run_on(cpu, |irqs_off| x86::cpuid(part::PERFMON_LEAF, irqs_off))?;
-    let perfmon = Perfmon { ebx, ecx };
-    part.fabric(perfmon).map(&mut add).transpose()?;
-    match part.memory_controllers(perfmon) {
-        Ok(mut controllers) => controllers.try_for_each(add)?,
-        Err(why) => pr_warn!(
+/// Logs what is unusual about the memory controllers of the domain `id`.
+fn log_oddities(id: Id, survey: &Survey) {
+    let Id::Node(node) = id else { return };
+    if let Some(why) = survey.unknown_layout {
+        pr_warn!(
             "node {} gets no amd_umc PMUs: {}\n",
             node,
             format_args!("{why}")
-        ),
+        );
     }
-    if let Some(last) = layouts.last() {
+    if let Some(last) = survey.banks.last() {
         if last.channel.is_some() && last.counters > part::USUAL_UMC_COUNTERS {
             pr_notice!(
                 "node {}: CPUID gives each memory controller an unusual {} counters; using them\n",
@@ -168,7 +152,6 @@ fn layouts(part: &Part, id: Id, cpu: CpuId) -> Result<KVec<part::Bank>> {
             );
         }
     }
-    Ok(layouts)
 }
 
 /// An open event's hold on its domain, which keeps the timer running.

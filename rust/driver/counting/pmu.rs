@@ -10,15 +10,16 @@ use super::{
     cpus::Cpus,
     domain::{
         Domain,
-        Id,
         User, //
     }, //
 };
 use crate::{
     abstractions::{
         cpu::IrqsOff,
-        perf, //
+        perf,
+        task::Process, //
     },
+    driver::place::Id,
     hw::{
         block::Block,
         part,
@@ -91,13 +92,15 @@ const NO_COUNTER: usize = usize::MAX;
 
 /// An open event. An NMI can read it in the middle of any callback, hence the atomics.
 pub(super) struct CountingEvent {
-    domain: User,
+    pub(super) domain: User,
     bank: usize,
+    /// Noted at open, since perf forgets an owner that exits.
+    pub(super) opener: Process,
     /// The value for the control register, without `enable`.
-    control: u64,
+    pub(super) control: u64,
     enable: u64,
     /// The counter that it holds between `add` and `del`.
-    counter: AtomicUsize,
+    pub(super) counter: AtomicUsize,
     /// How much of the counter's total is already in the count; [`NO_TOTAL`] while stopped.
     counted: AtomicU64,
     saturated: AtomicBool,
@@ -145,6 +148,7 @@ impl perf::Pmu for CountingPmu {
             enable: self.block.enable(),
             domain: User::new(domain)?,
             bank,
+            opener: Process::current(),
             counter: AtomicUsize::new(NO_COUNTER),
             counted: AtomicU64::new(NO_TOTAL),
             saturated: AtomicBool::new(false),

@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The way from the perf core's calls to a [`Pmu`].
+
+use super::{
+    aux,
+    pmu::Data,
+    Event,
+    NewEvent,
+    Pmu,
+    Registration,
+    Tick, //
+};
+use crate::{
+    abstractions::{
+        cpu::IrqsOff,
+        timer, //
+    },
+    bindings, //
+};
+use core::{
+    marker::PhantomData,
+    ptr, //
+};
+use kernel::{
+    error::from_result,
+    prelude::*,
+    types::ForeignOwnable, //
+};
+
+/// The functions that `struct pmu` points at. Only the perf core may call them.
+pub(super) struct Callbacks<T>(PhantomData<T>);
+
+impl<T: Pmu> Callbacks<T> {
+    const STOPPED: c_int = (bindings::PERF_HES_STOPPED | bindings::PERF_HES_UPTODATE) as c_int;
+
+    pub(super) fn fill(pmu: &mut bindings::pmu) {
+        pmu.task_ctx_nr = bindings::perf_invalid_context;
+        pmu.capabilities = bindings::PERF_PMU_CAP_NO_EXCLUDE as c_int;
+        if !T::HAS_TICK {
+            pmu.capabilities |= bindings::PERF_PMU_CAP_NO_INTERRUPT as c_int;
+        }
+        if T::HAS_CHECK_PERIOD {
+            pmu.check_period = Some(Self::check_period);
+        }
+        if T::AUX {
+            aux::fill(pmu);
+        }
+        pmu.event_init = Some(Self::event_init);
+        pmu.add = Some(Self::add);
+        pmu.del = Some(Self::del);
+        pmu.start = Some(Self::start);
+        pmu.stop = Some(Self::stop);
+        pmu.read = Some(Self::read);
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must have passed [`Self::event_init`] and not be destroyed during `'a`, and interrupts
+    /// must stay off for as long as the token lives.
+    unsafe fn parts<'a>(raw: *mut bindings::perf_event) -> (&'a Event, Data<'a, T>, IrqsOff) {
+        // SAFETY: By the safety requirements, `pmu_private` is from `into_foreign` and unclaimed.
+        unsafe {
+            (
+                Event::from_raw(raw),
+                T::Data::borrow((*raw).pmu_private),
+                IrqsOff::assume(),
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be a new event whose `pmu` is the `raw` of a `Registration<T>`.
+    unsafe extern "C" fn event_init(raw: *mut bindings::perf_event) -> c_int {
+        // SAFETY: By the safety requirements.
+        let (pmu, wanted) = unsafe { ((*raw).pmu, (*raw).attr.type_) };
+        // SAFETY: `pmu` is registered.
+        if i64::from(wanted) != i64::from(unsafe { (*pmu).type_ }) {
+            return ENOENT.to_errno();
+        }
+        // SAFETY: By the safety requirements, and unregistering waits for us.
+        let driver = unsafe { Registration::<T>::driver(pmu) };
+        from_result(|| {
+            // SAFETY: This is the `event_init` call.
+            let data = driver.event_init(&mut unsafe { NewEvent::from_raw(raw) })?;
+            if T::HAS_TICK {
+                // SAFETY: The timer is in the event, and `destroy` cancels it.
+                unsafe { timer::set_up(bindings::shim_perf_event_timer(raw), Self::tick) };
+            }
+            // SAFETY: Nothing else can see the event yet. From here on the core calls `destroy`.
+            unsafe {
+                (*raw).hw.state = Self::STOPPED;
+                (*raw).pmu_private = data.into_foreign();
+                (*raw).destroy = Some(Self::destroy);
+            }
+            Ok(0)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must have passed [`Self::event_init`], and this must be its last callback.
+    unsafe extern "C" fn destroy(raw: *mut bindings::perf_event) {
+        if T::HAS_TICK {
+            // SAFETY: `event_init` set the timer up.
+            unsafe { bindings::hrtimer_cancel(bindings::shim_perf_event_timer(raw)) };
+        }
+        // SAFETY: The event still has its PMU. The lock keeps `for_each_active` away from the data.
+        let data = unsafe {
+            let lock = &raw mut (*(*raw).pmu).events_lock;
+            bindings::spin_lock(lock);
+            let data = (&raw mut (*raw).pmu_private).replace(ptr::null_mut());
+            bindings::spin_unlock(lock);
+            data
+        };
+        // SAFETY: `data` is from `into_foreign`, and no borrow of it is left.
+        drop(unsafe { T::Data::from_foreign(data) });
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must have passed [`Self::event_init`], and the caller must hold a reference on it.
+    unsafe extern "C" fn check_period(raw: *mut bindings::perf_event, period: u64) -> c_int {
+        // SAFETY: By the safety requirements, `pmu_private` is from `into_foreign` and unclaimed.
+        let data = unsafe { T::Data::borrow((*raw).pmu_private) };
+        from_result(|| T::check_period(data, period).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// Only for the timer core to call, with the timer that [`Self::event_init`] set up.
+    unsafe extern "C" fn tick(timer: *mut bindings::hrtimer) -> bindings::hrtimer_restart {
+        // SAFETY: `destroy` waits for this callback, and hard timers run with interrupts off.
+        let (event, data, irqs_off) =
+            unsafe { Self::parts(bindings::shim_perf_timer_event(timer)) };
+        // SAFETY: The timer is pinned to the event's CPU, and `stop` cancels it from there. The
+        // core stops every event of a CPU before its timers move.
+        let next = T::tick(&mut unsafe { Tick::new(event, &irqs_off) }, data);
+        // SAFETY: This is the callback of `timer`.
+        unsafe { timer::restart(timer, next) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::parts`], on the event's CPU.
+    unsafe extern "C" fn add(raw: *mut bindings::perf_event, flags: c_int) -> c_int {
+        if T::HAS_ADD {
+            // SAFETY: By the safety requirements.
+            let (_, data, irqs_off) = unsafe { Self::parts(raw) };
+            if let Err(error) = T::add(data, &irqs_off) {
+                return error.to_errno();
+            }
+        }
+        if flags & bindings::PERF_EF_START as c_int != 0 {
+            // SAFETY: By the safety requirements.
+            unsafe { Self::start(raw, flags) };
+        }
+        0
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::add`].
+    unsafe extern "C" fn del(raw: *mut bindings::perf_event, flags: c_int) {
+        // SAFETY: By the safety requirements.
+        unsafe { Self::stop(raw, flags) };
+        if T::HAS_DEL {
+            // SAFETY: By the safety requirements.
+            let (_, data, irqs_off) = unsafe { Self::parts(raw) };
+            T::del(data, &irqs_off);
+        }
+    }
+
+    /// Sets `hw.state` and returns whether that changed it: the core can stop an event twice.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::add`].
+    unsafe fn enter(raw: *mut bindings::perf_event, state: c_int) -> bool {
+        // SAFETY: Only the event's CPU writes the state.
+        unsafe { (&raw mut (*raw).hw.state).replace(state) != state }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::add`].
+    unsafe extern "C" fn start(raw: *mut bindings::perf_event, _flags: c_int) {
+        // SAFETY: By the safety requirements.
+        if unsafe { Self::enter(raw, 0) } {
+            if T::HAS_START {
+                // SAFETY: By the safety requirements.
+                let (event, data, irqs_off) = unsafe { Self::parts(raw) };
+                T::start(event, data, &irqs_off);
+            }
+            if T::HAS_TICK {
+                // SAFETY: `event_init` set the timer up.
+                unsafe {
+                    bindings::shim_hrtimer_start_pinned(bindings::shim_perf_event_timer(raw), 0)
+                };
+            }
+            // SAFETY: The event is live.
+            unsafe { bindings::perf_event_update_userpage(raw) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::add`].
+    unsafe extern "C" fn stop(raw: *mut bindings::perf_event, _flags: c_int) {
+        // SAFETY: By the safety requirements.
+        if unsafe { Self::enter(raw, Self::STOPPED) } {
+            if T::HAS_TICK {
+                // SAFETY: `event_init` set the timer up. It is not running, since we are on its CPU.
+                unsafe { bindings::hrtimer_try_to_cancel(bindings::shim_perf_event_timer(raw)) };
+            }
+            if T::HAS_STOP {
+                // SAFETY: By the safety requirements.
+                let (event, data, irqs_off) = unsafe { Self::parts(raw) };
+                T::stop(event, data, &irqs_off);
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::add`].
+    unsafe extern "C" fn read(raw: *mut bindings::perf_event) {
+        if T::HAS_READ {
+            // SAFETY: By the safety requirements.
+            let (event, data, irqs_off) = unsafe { Self::parts(raw) };
+            T::read(event, data, &irqs_off);
+        }
+    }
+}

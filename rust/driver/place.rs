@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which domains a CPU is in, and which counters they have.
+
+use crate::{
+    abstractions::{
+        cpu,
+        x86, //
+    },
+    hw::part::{
+        Bank,
+        Part,
+        Perfmon,
+        UnknownLayout,
+        PERFMON_LEAF, //
+    }, //
+};
+use kernel::{
+    cpu::CpuId,
+    prelude::*, //
+};
+
+/// What the CPUs of a domain share.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Id {
+    /// An AMD node, with its fabric and memory controllers.
+    Node(u32),
+    /// A last-level cache.
+    Cache(u32),
+}
+
+impl Id {
+    /// Returns the node and the cache of an online CPU.
+    pub(super) fn all_of(cpu: CpuId) -> Result<[Self; 2]> {
+        let topology = x86::topology(cpu)?;
+        Ok([Self::Node(topology.node), Self::Cache(topology.llc)])
+    }
+}
+
+/// The blocks of one domain.
+pub(super) struct Survey {
+    /// The cache; or the fabric, then the memory controllers in channel order.
+    pub(super) banks: KVec<Bank>,
+    /// Why the memory controllers are left out, if they are.
+    pub(super) unknown_layout: Option<UnknownLayout>,
+}
+
+impl Survey {
+    /// Looks at the domain `id` through its online CPU `cpu`.
+    pub(super) fn of(part: &Part, id: Id, cpu: CpuId) -> Result<Self> {
+        let (mut banks, mut unknown_layout) = (KVec::new(), None);
+        let mut add = |bank| banks.push(bank, GFP_KERNEL);
+        if let Id::Cache(_) = id {
+            part.cache().map(add).transpose()?;
+        } else {
+            let [_, ebx, ecx, _] = cpu::run_on(cpu, |irqs_off| x86::cpuid(PERFMON_LEAF, irqs_off))?;
+            let perfmon = Perfmon { ebx, ecx };
+            part.fabric(perfmon).map(&mut add).transpose()?;
+            match part.memory_controllers(perfmon) {
+                Ok(mut controllers) => controllers.try_for_each(add)?,
+                Err(why) => unknown_layout = Some(why),
+            }
+        }
+        Ok(Self {
+            banks,
+            unknown_layout,
+        })
+    }
+}

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! perf's callbacks for `amd_uncore_trace`.
+
+use super::{
+    recording::{
+        Recording,
+        Stage, //
+    },
+    Recorder,
+    State, //
+};
+use crate::{
+    abstractions::{
+        cpu,
+        hotplug,
+        perf,
+        sysfs::{
+            CpuList,
+            Directory,
+            Groups, //
+        },
+        work::{
+            Handler,
+            Work, //
+        }, //
+    },
+    ring::record::{
+        END_PERIOD,
+        LEAST_PERIOD,
+        MOST_PERIOD,
+        SETS, //
+    }, //
+};
+use kernel::{
+    cpumask::CpumaskVar,
+    prelude::*,
+    sync::Arc,
+    time::Delta, //
+};
+
+/// How often records are delivered: this, or the period if that is longer, up to [`SLOWEST`].
+const USUAL: i64 = 10_000_000;
+const SLOWEST: i64 = 100_000_000;
+/// How soon delivery goes on when a backlog is too long for one interrupt.
+const BACKLOG: Delta = Delta::from_millis(1);
+
+/// The PMU.
+pub(super) struct TracePmu(pub(super) Arc<Work<Recorder>>);
+
+impl Drop for TracePmu {
+    fn drop(&mut self) {
+        // Recordings hold the recorder, so it must not be left to reap the last of them later.
+        self.0.run();
+    }
+}
+
+/// An open event.
+pub(super) struct TraceEvent(Arc<Recording>);
+
+impl Drop for TraceEvent {
+    fn drop(&mut self) {
+        // Kernel counters cannot be released here, where `mmap_lock` may be held.
+        self.0.advance(Stage::Abandoned);
+    }
+}
+
+#[vtable]
+impl perf::Pmu for TracePmu {
+    type Data = KBox<TraceEvent>;
+
+    const AUX: bool = true;
+
+    fn event_init(&self, event: &mut perf::NewEvent<'_>) -> Result<Self::Data> {
+        event.cpu()?;
+        // Sharing a running counter would get round the check that opening one makes.
+        event.allow_cpu()?;
+        let sets = event.config();
+        let period = event.period().ok_or(EINVAL)?;
+        // A member is opened under the mutex that opening a kernel counter takes.
+        if event.is_member()
+            || !(1..1 << SETS.len()).contains(&sets)
+            || !(LEAST_PERIOD..=MOST_PERIOD).contains(&period)
+        {
+            return Err(EINVAL);
+        }
+
+        let data = KBox::new_uninit(GFP_KERNEL)?;
+        hotplug::hold(|held| {
+            let State {
+                recordings,
+                sources,
+            } = &mut *self.0.state.lock();
+            recordings.reserve(1, GFP_KERNEL)?;
+            let recording = Recording::open(&self.0, sets, period, sources, held)?;
+            recordings.push_within_capacity(recording.clone())?;
+            Ok(data.write(TraceEvent(recording)))
+        })
+    }
+
+    fn tick(tick: &mut perf::Tick<'_>, TraceEvent(recording): &TraceEvent) -> Option<Delta> {
+        recording.advance(Stage::Sampling);
+        let delivery = tick.aux().map(|mut aux| recording.deliver(&mut aux));
+        let (records, backlog) = delivery.unwrap_or_default();
+        tick.add_count(records);
+        let period = i64::try_from(recording.schedule.period).ok()?;
+        Some(match backlog {
+            true => BACKLOG,
+            false => Delta::from_nanos(period.clamp(USUAL, SLOWEST)),
+        })
+    }
+
+    fn check_period(TraceEvent(recording): &TraceEvent, period: u64) -> Result {
+        if period != END_PERIOD {
+            return Err(EINVAL);
+        }
+        recording.advance(Stage::Ending);
+        Ok(())
+    }
+}
+
+/// One event covers the machine, so tools should open it on one CPU.
+struct FirstCpu;
+
+impl CpuList for FirstCpu {
+    fn cpus(&self) -> Result<CpumaskVar> {
+        let mut mask = CpumaskVar::new_zero(GFP_KERNEL)?;
+        cpu::online().take(1).for_each(|cpu| mask.set(cpu));
+        Ok(mask)
+    }
+}
+
+/// Builds the PMU's sysfs files.
+pub(super) fn files(counting_driver: &str) -> Result<Groups> {
+    let mut top = Directory::top();
+    top.cpus(fmt!("cpumask"), FirstCpu)?;
+    top.text(fmt!("counting_driver"), fmt!("{counting_driver}"))?;
+    let mut format = Directory::named(c"format");
+    for (bit, (name, _)) in SETS.iter().enumerate() {
+        format.text(fmt!("{name}"), fmt!("config:{bit}"))?;
+    }
+    Groups::new([top, format])
+}
