@@ -7,9 +7,11 @@ use lexopt::prelude::*;
 use model::{cpuid, hypercall, parse};
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 const USAGE: &str = "\
 usage: model inject KIND COUNT [--cpu N] [--channel N] [--slice N] [--remote] [--write]
+       model burst MICROSECONDS KIND COUNT [OPTION...]
        model stream SIZE [--write] [--cpu N]
        model stats | registers | writes
 
@@ -78,11 +80,41 @@ fn stream(words: &[String]) -> Result<()> {
     Ok(())
 }
 
+fn monotonic() -> Duration {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `now` is valid for writes.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}
+
+/// Injects at an even rate by the guest's clock, and replies with when it began.
+fn burst(words: &[String]) -> Result<(u8, Vec<u8>)> {
+    let [length, kind, count, options @ ..] = words else {
+        bail!("burst takes a length, a kind and a count, as in: model burst 2000 dram-read 50000");
+    };
+    let length = u128::from(parse::bounded("the length", length, 1, 60_000_000)?) * 1000;
+    let (count, mut done, began) = (u128::from(parse::number(count)?), 0, monotonic());
+    while done < count {
+        let due = count * (monotonic() - began).as_nanos().min(length) / length;
+        let step = ["inject".into(), kind.clone(), (due - done).to_string()];
+        let request = [&step[..], options].concat();
+        match hypercall::call(&request, 2 * hypercall::REQUEST_LIMIT)? {
+            (0, _) => done = due,
+            refusal => return Ok(refusal),
+        }
+    }
+    Ok((0, format!("{:.6}\n", began.as_secs_f64()).into()))
+}
+
 fn run(words: &[String]) -> Result<u8> {
     let asks_help = words.iter().any(|word| word == "--help" || word == "-h");
     let (status, reply) = match words.first().map(String::as_str) {
         _ if asks_help => (0, USAGE.into()),
         None => bail!("no command\n{}", USAGE.trim_end()),
+        Some("burst") => burst(&words[1..])?,
         Some("stream") => return stream(&words[1..]).map(|()| 0),
         Some("registers" | "writes") => hypercall::call(words, 1 << 20)?,
         // A small buffer, because filling it is traffic too.
