@@ -49,7 +49,9 @@ impl Diagnosis {
                 let needed = c_driver_misses_controllers(&facts);
                 let list = if needed { &mut obstacles } else { &mut notes };
                 list.push(c_driver(&facts));
-                list.extend(before_loading(&facts));
+                if !facts.loaded {
+                    list.extend(before_loading(&facts));
+                }
             }
             notes.extend(unknown_hardware(&facts.processor));
         } else if let Some(final_word) = no_hardware(&facts.processor) {
@@ -178,16 +180,19 @@ fn c_driver(facts: &Facts) -> Finding {
             "the C driver holds the hardware, and misreads this part's 64 or more memory \
              controller counters, so its amd_umc PMUs do not count properly"
         }
-        false => {
-            "the C driver holds the hardware. uncore works with it, but amd_uncore_rs cannot load"
-        }
+        false if facts.loaded => "the C driver holds the hardware, and amd_uncore_rs records on top of it",
+        false => "the C driver holds the hardware. uncore works with it, but needs amd_uncore_rs to record",
     };
     let release = match facts.driver {
         Driver::CModule => "run 'sudo modprobe -r amd-uncore'",
         _ => "boot with initcall_blacklist=amd_uncore_init",
     };
     let load = load_command(facts);
-    finding(cause, format!("to switch, {release}, then {load}"))
+    let switch = format!("to hand over counting, {release}, then load amd_uncore_rs afresh");
+    match facts.loaded {
+        true => finding(cause, switch),
+        false => finding(cause, format!("to record, {load}; {switch}")),
+    }
 }
 
 fn c_driver_at_hand(facts: &Facts) -> Option<Finding> {
@@ -227,11 +232,11 @@ fn from_trial(facts: &Facts) -> Vec<Finding> {
             .iter()
             .filter(|&pmu| pmu != Block::Umc.pmu_name() || !c_driver_misses_controllers(facts))
             .map(|pmu| {
-                finding(
-                    format!("{pmu} has no counter free: other users hold them all"),
-                    "find them with 'sudo ls -l /proc/*/fd | grep -e ^/proc -e perf_event', \
-                     and stop one",
-                )
+                let remedy = match facts.holders {
+                    Some(_) => "stop one of the holders, which are listed above",
+                    None => "find them with 'sudo ls -l /proc/*/fd | grep -e ^/proc -e perf_event', and stop one",
+                };
+                finding(format!("{pmu} has no counter free: other users hold them all"), remedy)
             })
             .collect(),
     }
@@ -265,6 +270,10 @@ impl fmt::Display for Diagnosis {
         });
         if !facts.pmus.is_empty() {
             writeln!(f, "PMUs:      {}", kinds.collect::<Vec<_>>().join(", "))?;
+        }
+        let held = crate::holders::quote(facts.holders.as_deref().unwrap_or_default(), "");
+        if !held.is_empty() {
+            writeln!(f, "In use:{held}")?;
         }
         for (label, findings) in [("Obstacle:", &self.obstacles), ("Note:", &self.notes)] {
             for Finding { cause, remedy } in findings {

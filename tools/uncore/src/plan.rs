@@ -9,6 +9,7 @@ use anyhow::{anyhow, bail, Context, Result};
 use serde::{Deserialize, Serialize};
 use uncore_hw::block::Block;
 use uncore_hw::events::{NamedEvent, Unit};
+use uncore_hw::part::Part;
 
 /// What an event measures, whatever its encoding on this generation.
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -52,6 +53,11 @@ impl Quantity {
         })
     }
 
+    /// Returns whether it is DRAM traffic.
+    pub fn is_memory(&self) -> bool {
+        self.kind() == Self::MemoryBytes.kind()
+    }
+
     /// Events of one kind may share a group. Both sides of each ratio are of one kind.
     fn kind(&self) -> u8 {
         match self {
@@ -76,6 +82,35 @@ pub struct Probe {
     pub factor: u64,
     /// The narrowest scope that it covers.
     pub scope: Scope,
+}
+
+impl Probe {
+    /// Returns what `event` measures on a PMU that covers `scope`, if any metric needs it.
+    pub fn named(
+        part: &Part,
+        event: &NamedEvent,
+        pmu: &str,
+        domain: Domain,
+        scope: Scope,
+    ) -> Option<Self> {
+        let quantity = Quantity::of(event)?;
+        let scope = match event.instance {
+            Some(channel) if quantity.is_memory() => {
+                let series = part.named_events(event.block);
+                let channels = series.filter(|other| other.stem == event.stem).count();
+                channel_scope(domain, channels as u32, channel.into())
+            }
+            _ => scope,
+        };
+        Some(Self {
+            pmu: pmu.into(),
+            domain,
+            config: event.config,
+            quantity,
+            factor: event.unit.factor(),
+            scope,
+        })
+    }
 }
 
 /// What to measure.
@@ -148,30 +183,12 @@ impl Selection {
     ///
     /// A group is at most a pair, so that it still fits beside other users of four counters.
     pub fn groups(&self, machine: &Machine, site: &Site) -> Result<Vec<Vec<Probe>>> {
-        let probe = |config, quantity, factor, scope| Probe {
-            pmu: site.pmu.name.clone(),
-            domain: site.domain,
-            config,
-            quantity,
-            factor,
-            scope,
-        };
-        let named = || machine.part.named_events(site.pmu.block);
-        let mut probes = Vec::new();
-        for event in named() {
-            let Some(quantity) = Quantity::of(&event).filter(|q| self.needs(q, machine, site))
-            else {
-                continue;
-            };
-            let scope = match event.instance {
-                Some(channel) if quantity.kind() == Quantity::MemoryBytes.kind() => {
-                    let channels = named().filter(|other| other.stem == event.stem).count();
-                    channel_scope(site.domain, channels as u32, channel.into())
-                }
-                _ => site.scope,
-            };
-            probes.push(probe(event.config, quantity, event.unit.factor(), scope));
-        }
+        let (part, pmu) = (&machine.part, &site.pmu.name);
+        let mut probes: Vec<_> = part
+            .named_events(site.pmu.block)
+            .filter_map(|event| Probe::named(part, &event, pmu, site.domain, site.scope))
+            .filter(|probe| self.needs(&probe.quantity, machine, site))
+            .collect();
         probes.sort_by_key(|probe| (probe.quantity.kind(), probe.scope));
         let kinds = probes.chunk_by(|a, b| a.quantity.kind() == b.quantity.kind());
         let mut groups: Vec<_> = kinds.flat_map(|k| k.chunks(2)).map(<[_]>::to_vec).collect();
@@ -181,7 +198,14 @@ impl Selection {
             if site.pmu.answers_to(name) {
                 let config = site.pmu.encode(&machine.part, terms);
                 let config = config.with_context(|| format!("in the event {event}"))?;
-                let group = vec![probe(config, Quantity::Raw(event.clone()), 1, site.scope)];
+                let group = vec![Probe {
+                    pmu: pmu.clone(),
+                    domain: site.domain,
+                    config,
+                    quantity: Quantity::Raw(event.clone()),
+                    factor: 1,
+                    scope: site.scope,
+                }];
                 if !groups.contains(&group) {
                     groups.push(group);
                 }

@@ -5,7 +5,7 @@
 use crate::cpus::Cpus;
 use crate::crew::{Crew, Mode};
 use crate::group::{Group, Notice};
-use crate::{Machine, Sample, Selection};
+use crate::{holders, Machine, Sample, Selection};
 use anyhow::{ensure, Result};
 use nix::sys::resource::{getrlimit, setrlimit, Resource};
 use std::collections::BTreeSet;
@@ -76,6 +76,17 @@ impl Session {
     /// Returns why parts of the last [`Session::sample`] were not measured.
     pub fn notices(&self) -> &BTreeSet<Notice> {
         &self.notices
+    }
+
+    /// Returns `notice` in words, with the holders of any counters that it misses.
+    pub fn explain(&self, notice: &Notice) -> String {
+        let quote = match notice {
+            Notice::Busy(pmu) => {
+                holders::read(&self.machine.sysfs).map(|t| holders::quote(&t, pmu))
+            }
+            _ => None,
+        };
+        format!("{notice}{}", quote.unwrap_or_default())
     }
 
     /// Returns what was counted since the last call, and picks up domains that have come online.

@@ -4,7 +4,7 @@
 
 use crate::machine::{cpuid, identify};
 use crate::pmu::{self, Pmu};
-use crate::{Machine, Mode, Obstructed, Selection, Session};
+use crate::{holders, Machine, Mode, Obstructed, Selection, Session};
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -156,6 +156,10 @@ pub struct Facts {
     pub has_sysfs: bool,
     pub pmus: Vec<Pmu>,
     pub driver: Driver,
+    /// Our module is loaded, if only for recording.
+    pub loaded: bool,
+    /// The kernel's table of who holds each counter, if we may read it.
+    pub holders: Option<String>,
     /// `modprobe` can find our module.
     pub installed: bool,
     /// The kernel was booted with its own driver turned off.
@@ -198,8 +202,13 @@ impl Facts {
         let modules = format!("lib/modules/{release}");
         let pmus = Pmu::all(&root.join("sys"), &processor.part).unwrap_or_default();
 
+        let loaded = exists("sys/module/amd_uncore_rs");
+        let counting = text(&format!(
+            "sys/{}/amd_uncore_trace/counting_driver",
+            pmu::DEVICES
+        ));
         // Only a loadable module has `initstate`.
-        let driver = if exists("sys/module/amd_uncore_rs") {
+        let driver = if loaded && counting != "amd_uncore" {
             Driver::Rust
         } else if pmus.is_empty() {
             Driver::None
@@ -235,6 +244,8 @@ impl Facts {
             config: file(&format!("boot/config-{release}"))
                 .or_else(|| file(&format!("{modules}/config")))
                 .or_else(|| file(&format!("{modules}/build/.config"))),
+            loaded,
+            holders: holders::read(&root.join("sys")),
             compiler: None,
             trial: None,
             processor,

@@ -8,6 +8,8 @@ mod list;
 mod manual;
 mod options;
 mod output;
+mod record;
+mod report;
 mod selftest;
 mod stat;
 mod table;
@@ -45,6 +47,10 @@ enum Command {
     Man,
     /// Write a shell's completion script
     Completions(manual::Completions),
+    /// Record at up to 10 kHz into a file; needs amd_uncore_rs
+    Record(record::Arguments),
+    /// Summarise a recording, or convert it
+    Report(report::Arguments),
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -57,6 +63,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Selftest(arguments) => selftest::run(arguments),
         Command::Man => manual::man(),
         Command::Completions(arguments) => manual::completions(arguments),
+        Command::Record(arguments) => record::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
     }
 }
 

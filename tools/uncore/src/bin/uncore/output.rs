@@ -115,7 +115,12 @@ impl Output {
             write!(text, "{separator}{title}\n{}", table::render(rows))?;
         }
         self.started = true;
-        let result = self.writer.write_all(&text);
+        self.raw(&text)
+    }
+
+    /// Writes bytes as they are.
+    pub fn raw(&mut self, bytes: &[u8]) -> Result<()> {
+        let result = self.writer.write_all(bytes);
         self.explain(result)
     }
 

@@ -106,7 +106,7 @@ fn count(
         if interval.is_some() || totals.values().any(|m| m.running == 0 || m.gap > 0) {
             for notice in session.notices() {
                 if said.insert(notice.clone()) {
-                    say(notice);
+                    say(session.explain(notice));
                 }
             }
         }

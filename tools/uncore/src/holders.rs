@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who holds the counters, from `amd_uncore_rs`'s table in debugfs.
+
+use std::path::Path;
+
+/// Enough to name the culprits; a whole machine has hundreds of counters.
+const MOST_LINES: usize = 12;
+
+/// Returns the table. Only root can read it, and the C driver has none.
+pub fn read(sysfs: &Path) -> Option<String> {
+    crate::pmu::read(&sysfs.join("kernel/debug/amd_uncore_rs/counters")).ok()
+}
+
+/// Quotes the counters that are held on PMUs whose names start with `pmu`, each line after a line
+/// break. It is empty if there are none.
+pub fn quote(table: &str, pmu: &str) -> String {
+    let mut lines = table.lines();
+    let heading = lines.next().unwrap_or_default();
+    let held = lines.filter(|line| line.starts_with(pmu) && !line.ends_with(" free"));
+    let mut quoted: Vec<_> = held.map(String::from).collect();
+    if quoted.is_empty() {
+        return String::new();
+    }
+    if let Some(more @ 1..) = quoted.len().checked_sub(MOST_LINES) {
+        quoted.truncate(MOST_LINES);
+        quoted.push(format!("and {more} more"));
+    }
+    format!("\n    {heading}\n    {}", quoted.join("\n    "))
+}
