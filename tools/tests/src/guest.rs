@@ -73,6 +73,14 @@ impl Guest {
         text
     }
 
+    /// Does the same for output that is too long to show when the test fails.
+    #[track_caller]
+    pub fn sh_quietly(&mut self, text: &str) -> String {
+        let output = self.vm().run(text, COMMAND_LIMIT).unwrap();
+        assert!(output.status == 0, "{text}: {}", output.text);
+        output.text
+    }
+
     /// Returns the kernel's log up to the first test. `dmesg` has only this test's.
     pub fn boot_log(&mut self) -> &str {
         &self.vm().boot_log

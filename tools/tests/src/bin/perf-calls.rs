@@ -25,6 +25,7 @@ Each line prints one: ok, the name of an error, or what it read.
   enable | disable | reset NAME [group]
   read NAME       COUNT... enabled=NS running=NS; read_group at open gives all members
   close NAME
+  bequeath NAME   leave the event with a child that outlives this program
   inject ...      model inject ...
   shell TEXT      its output is shown only if it fails
   user UID        change the effective user
@@ -191,6 +192,16 @@ impl Events {
             }
             ["read", name] => self.read(name),
             ["close", name] => self.0.remove(name).map_or("EBADF", |_| "ok").into(),
+            ["bequeath", name] => {
+                let event = self.0.remove(name).context("no such event")?;
+                let mut child = Command::new("sleep");
+                child
+                    .arg("600")
+                    .stdin(event.file)
+                    .spawn()
+                    .map(|_| "ok")?
+                    .into()
+            }
             ["inject", ..] => run(Command::new("model").args(line.split_whitespace()))?,
             ["shell", _, ..] => run(Command::new("sh").args(["-ec", &line["shell".len()..]]))?,
             ["user", id] => {

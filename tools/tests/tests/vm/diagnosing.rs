@@ -69,6 +69,7 @@ fn held_counters_are_named() {
     let hold = (0..4).map(|n| format!("open e{n} {} pinned\n", UMC.open));
     guest.check(&format!(
         "{}shell (uncore doctor || true) | grep 'amd_umc has no counter free'
+         shell (uncore doctor || true) | grep 'amd_umc_0 .* 3 .* user .*perf-calls'
          shell (uncore selftest --size 2M || true) | grep 'not counted'",
         hold.collect::<String>()
     ));

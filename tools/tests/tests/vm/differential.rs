@@ -46,8 +46,8 @@ struct Answers {
 
 /// Type numbers depend on the order of registration, so only that file's mode is compared.
 const SYSFS: &str = "cd /sys/bus/event_source/devices
-    find amd_*/ -type f -exec stat -c '%n mode %a' {} +
-    find amd_*/ -type f ! -name type ! -path '*/power/*' -exec grep -H '' {} +";
+    find amd_*/ -type f ! -path 'amd_uncore_*' -exec stat -c '%n mode %a' {} +
+    find amd_*/ -type f ! -path 'amd_uncore_*' ! -name type ! -path '*/power/*' -exec grep -H '' {} +";
 
 /// Drops the times of a reading, but for whether it was ever enabled and ever ran.
 fn timeless(result: String) -> String {

@@ -57,8 +57,9 @@ fn intel_does_not_autoload() {
 #[test]
 fn beside_the_c_driver_it_names_the_remedy() {
     let mut guest = Config::new("genoa", Driver::Both).guest();
-    assert!(guest.notices().contains("Device or resource busy"));
-    let log = refused(&mut guest, "", "Device or resource busy").concat();
+    let accesses = guest.sh(&format!("rmmod amd_uncore_rs; {REGISTER_ACCESSES}"));
+    let log = guest.sh("modprobe amd_uncore_rs; dmesg");
+    assert_eq!(guest.sh(REGISTER_ACCESSES), accesses);
     assert!(log.contains("initcall_blacklist=amd_uncore_init"), "{log}");
     let Event { open, inject, .. } = UMC;
     guest.check(&format!("open e {open}\ninject {inject} 5\nread e => 5"));

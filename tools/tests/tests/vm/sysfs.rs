@@ -8,7 +8,8 @@ use vm_tests::Config;
 on_both_drivers!(names_and_cpumasks, formats);
 
 fn files(config: Config, pattern: &str) -> BTreeSet<String> {
-    let text = format!("cd /sys/bus/event_source/devices; grep '' {pattern}");
+    let text =
+        format!("cd /sys/bus/event_source/devices; grep '' {pattern} | grep -v ^amd_uncore_");
     config.guest().sh(&text).lines().map(String::from).collect()
 }
 

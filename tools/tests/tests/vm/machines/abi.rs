@@ -23,7 +23,7 @@ pub fn covers_every_file(guest: &mut Guest) {
         .map(|what| {
             what.trim()
                 .replace("<n>", "+([0-9])")
-                .replace("<field>", "+([a-z])")
+                .replace("<field>", "+([a-z0-9])")
                 .replace("<name>", "+([a-z0-9_])")
         })
         .collect();

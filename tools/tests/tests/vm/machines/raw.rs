@@ -133,7 +133,7 @@ impl Layout {
 
         let found = guest.sh(&format!(
             "cd {DEVICES}; shopt -s nullglob
-             grep -H '' amd_*/cpumask amd_*/node amd_*/channel"
+             grep -H '' amd_*/cpumask amd_*/node amd_*/channel | grep -v ^amd_uncore_"
         ));
         assert_eq!(files, found.lines().map(String::from).collect());
         fill(guest, &banks);

@@ -18,6 +18,7 @@ fn counters_held_by_others_give_no_value_and_a_reason() {
     let values: Vec<_> = report.0.iter().map(|l| (l.value, l.coverage)).collect();
     assert_eq!(values, [(None, 0.75), (None, 0.5), (Some(5.0), 1.0)]);
     guest.sh("grep 'not counted: amd_l3 had no counter free' /tmp/messages");
+    guest.sh("grep 'amd_l3 .* 5 .* user .*perf-calls' /tmp/messages");
     guest.sh("grep -x 'socket0  *-' /tmp/table");
 }
 
