@@ -50,3 +50,12 @@ once() {
 require_root() {
 	[[ -n ${UNCORE_ROOT:-} ]] || exec "$top/scripts/in-root" "$(realpath "$0")" "$@"
 }
+
+# Prints the packages that the host lacks. Everything else lives in the Debian root.
+missing_host_packages() {
+	local package
+	for package in ca-certificates gpg make mount perl util-linux xz-utils; do
+		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+			echo "$package"
+	done
+}
