@@ -216,14 +216,24 @@ fn paranoia(facts: &Facts) -> Option<Finding> {
     ))
 }
 
+fn confinement(facts: &Facts) -> Finding {
+    let mut remedy = "run uncore on the host, or give the container CAP_PERFMON: \
+                      'docker run --cap-add PERFMON'"
+        .to_owned();
+    if facts.paranoid > Some(2) {
+        remedy += ". Debian's kernels honour that only after \
+                   'sudo sysctl kernel.perf_event_paranoid=2' on the host";
+    }
+    finding(
+        "perf_event_open is denied, as by a container, seccomp or a security module",
+        remedy,
+    )
+}
+
 fn from_trial(facts: &Facts) -> Vec<Finding> {
     match &facts.trial {
         None => Vec::new(),
-        Some(Trial::Denied) => vec![paranoia(facts).unwrap_or(finding(
-            "perf_event_open is denied, as by a container, seccomp or a security module",
-            "run uncore on the host, or give the container CAP_PERFMON: \
-             'docker run --cap-add PERFMON'",
-        ))],
+        Some(Trial::Denied) => vec![paranoia(facts).unwrap_or_else(|| confinement(facts))],
         Some(Trial::Failed(error)) => vec![finding(
             format!("a trial count failed: {error}"),
             "if that names none, look in 'sudo dmesg'",

@@ -162,3 +162,13 @@ fn a_denial_is_blamed_on_paranoia_only_where_that_applies() {
         &[],
     );
 }
+
+#[test]
+fn the_capability_is_not_enough_at_debians_level() {
+    for (level, is_enough) in [("2", true), ("3", false)] {
+        let mut facts = genoa(&[("proc/sys/kernel/perf_event_paranoid", level)]);
+        (facts.is_root, facts.trial) = (true, Some(Trial::Denied));
+        let remedy = &from_trial(&facts)[0].remedy;
+        assert_eq!(!remedy.contains("paranoid=2"), is_enough, "{remedy}");
+    }
+}
