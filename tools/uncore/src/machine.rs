@@ -15,6 +15,8 @@ use uncore_hw::part::{Part, PERFMON_LEAF};
 
 const FEATURE_LEAF: u32 = 0x8000_0001;
 const NODE_LEAF: u32 = 0x8000_001e;
+/// How often to try a busy CPU. What stands in for its CPUID can misnumber nodes and channels.
+const VISITS: usize = 5;
 
 /// A part of the machine that figures are given for.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -94,8 +96,11 @@ pub fn cpuid_on(cpu: usize, leaf: u32) -> Option<[u32; 4]> {
         let pinned = || cpus::affinity().into_iter().eq([cpu]);
         Ok(pinned().then(|| cpuid(leaf)).filter(|_| pinned()))
     };
-    let mut crew = crate::crew::Crew::new(crate::Mode::Single);
-    crew.for_each(&mut vec![There(cpu)], read).ok()?.pop()
+    // A crew avoids a CPU that has kept it waiting, so each visit takes a new one.
+    (0..VISITS).find_map(|_| {
+        let mut crew = crate::crew::Crew::new(crate::Mode::Single);
+        crew.for_each(&mut vec![There(cpu)], read).ok()?.pop()
+    })
 }
 
 /// The uncore counters of this machine.
