@@ -123,7 +123,15 @@ impl Workload {
     /// Waits for the command, passing interruptions on to it, and returns its status.
     ///
     /// An error that ended the run takes precedence. Only a closed pipe cuts the command short.
-    pub fn finish(mut self, mut outcome: Result<()>) -> Result<ExitCode> {
+    pub fn finish(self, outcome: Result<()>) -> Result<ExitCode> {
+        self.finish_saying(outcome, crate::say)
+    }
+
+    fn finish_saying(
+        mut self,
+        mut outcome: Result<()>,
+        say: impl FnOnce(String),
+    ) -> Result<ExitCode> {
         if outcome.as_ref().is_err_and(crate::is_closed_pipe) {
             match self.has_exited()? {
                 // A reader that has gone must not hide the command's own failure.
@@ -134,6 +142,13 @@ impl Workload {
         let Some(id) = self.child.as_ref().map(Child::id) else {
             return outcome.map(|()| ExitCode::SUCCESS);
         };
+        match &outcome {
+            // The command may run for hours yet.
+            Err(error) if !crate::is_closed_pipe(error) && !self.has_exited()? => {
+                say(format!("{error:#}; the command goes on unmeasured"));
+            }
+            _ => {}
+        }
         while !self.has_exited()? {
             let interruption = self.interruption.take();
             let deadline = interruption.map(|_| Instant::now() + GRACE);
@@ -145,5 +160,23 @@ impl Workload {
         let status = self.child.as_mut().map(Child::wait).transpose()?;
         let code = status.and_then(|s| s.code().or(s.signal().map(|signal| 128 + signal)));
         Ok(ExitCode::from(code.unwrap_or(1) as u8))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_is_told_while_the_command_runs() {
+        let mut workload = Workload::new().unwrap();
+        workload.spawn(&["sleep".into(), "30".into()]).unwrap();
+        let command = Pid::from_raw(workload.child.as_ref().unwrap().id() as i32);
+        let mut said = String::new();
+        let outcome = workload.finish_saying(Err(anyhow::anyhow!("disk full")), |message| {
+            said = message;
+            kill(command, Signal::SIGKILL).unwrap();
+        });
+        assert!(outcome.is_err() && said.starts_with("disk full"), "{said}");
     }
 }
