@@ -285,3 +285,149 @@ fn a_recorded_command_stays_text() {
     );
     assert!(page.contains("[0,0,99,3200032,3200032]"), "{page}");
 }
+
+fn summary_of(entries: &[Entry]) -> anyhow::Result<Summary> {
+    Summary::of(&mut Timeline::new(&encode(entries)[..])?)
+}
+
+/// One line a microsecond, sampled at these periods.
+fn steady(periods: impl IntoIterator<Item = u64>) -> Vec<(u64, u64)> {
+    periods.into_iter().map(|n| (n * PERIOD, n * 100)).collect()
+}
+
+#[test]
+fn a_long_silence_is_neither_a_gap_nor_a_peak() {
+    const END: u64 = 130_000;
+    let silent = steady([1, 2, END - 1, END]);
+    let summary = summary_of(&made_up(&[steady(1..=END), silent])).unwrap();
+    for total in summary.totals.events.values() {
+        let expected = ((END - 1) * 100, (END - 1) * PERIOD, 0);
+        assert_eq!((total.count, total.enabled, total.gap), expected);
+    }
+    assert_eq!(summary.bandwidth[&Scope::System].peak.rate, 128e6);
+}
+
+/// Two lanes that take turns of `turn` periods out of every `rotation`. A turn starts a
+/// microsecond early, and that sliver has ten times the usual rate.
+fn taking_turns(turn: u64, rotation: u64) -> Vec<Entry> {
+    let mut entries = made_up(&[steady(1..4000), steady(1..4000)]);
+    let mut periods = [0, rotation - turn];
+    for entry in &mut entries {
+        if let Entry::Step(step) = entry {
+            let period = &mut periods[step.lane as usize];
+            let (count, running) = match *period % rotation {
+                phase if phase < turn => (100, PERIOD),
+                phase if phase == rotation - 1 => (10, 1000),
+                _ => (0, 0),
+            };
+            (step.counts, step.waited) = (vec![count], vec![PERIOD - running]);
+            *period += 1;
+        }
+    }
+    entries
+}
+
+#[test]
+fn a_sliver_of_a_turn_is_not_scaled_into_a_peak() {
+    for rotation in [80, 400] {
+        let entries = taking_turns(40, rotation);
+        let system = &summary_of(&entries).unwrap().bandwidth[&Scope::System];
+        assert!(
+            (128e6..135e6).contains(&system.peak.rate),
+            "{:?}",
+            system.peak
+        );
+        let (_, text) = report(&encode(&entries), &[]);
+        let line = text
+            .lines()
+            .find(|line| line.starts_with("system"))
+            .unwrap();
+        assert_eq!(line.matches("B/s*").count(), 4, "{text}");
+    }
+}
+
+#[test]
+fn output_never_replaces_a_recording() {
+    let other = tempfile::NamedTempFile::new().unwrap();
+    let options = ["-o", other.path().to_str().unwrap()];
+    std::fs::write(&other, VERSION_1).unwrap();
+    let (output, text) = report(VERSION_1, &options);
+    assert!(
+        !output.status.success() && text.contains("is a recording"),
+        "{text}"
+    );
+    assert_eq!(std::fs::read(&other).unwrap(), VERSION_1);
+
+    std::fs::write(&other, "an old report\n".repeat(1000)).unwrap();
+    assert!(report(VERSION_1, &options).0.status.success());
+    assert_eq!(
+        std::fs::read(&other).unwrap(),
+        report(VERSION_1, &[]).0.stdout
+    );
+}
+
+#[test]
+fn crafted_files_are_bounded() {
+    let sockets = |count| summary_of(&made_up(&vec![steady(1..3); count]));
+    assert!(sockets(64).is_ok() && sockets(65).is_err());
+    // A search through the waiting steps for each of these would take minutes.
+    let timeless = made_up(&[vec![(PERIOD, 0); 200_000]]);
+    assert_eq!(summary_of(&timeless).unwrap().intervals, 1);
+}
+
+#[test]
+fn the_remedy_for_a_contradiction_works() {
+    let mut entries = made_up(&[steady(1..9)]);
+    entries.insert(6, entries[1].clone());
+    let bytes = encode(&entries);
+    let good = encode(&entries[..6]).len();
+    let (_, text) = report(&bytes, &[]);
+    assert!(text.contains(&format!("'head -c {good}'")), "{text}");
+    assert!(report(&bytes[..good], &[]).0.status.success());
+}
+
+/// Returns the values of one field of a protobuf message: each as a number, or else as bytes.
+fn field(message: &[u8], wanted: u32) -> Vec<(u64, &[u8])> {
+    let mut reader = quick_protobuf::BytesReader::from_bytes(message);
+    let mut values = Vec::new();
+    while !reader.is_eof() {
+        let tag = reader.next_tag(message).unwrap();
+        let value = match tag & 7 {
+            0 => (reader.read_uint64(message).unwrap(), &[][..]),
+            1 => (reader.read_fixed64(message).unwrap(), &[][..]),
+            _ => (0, reader.read_bytes(message).unwrap()),
+        };
+        values.extend((tag >> 3 == wanted).then_some(value));
+    }
+    values
+}
+
+#[test]
+fn a_perfetto_counter_has_each_rate_from_its_start_on_boottime() {
+    const SUSPENDED: u64 = 7_000_000_000;
+    let samples = [(1, 0), (2, 100), (3, 200), (4, 700), (5, 700)];
+    let mut entries = made_up(&[samples.map(|(n, total)| (n * PERIOD, total)).into()]);
+    if let Entry::Header(header) = &mut entries[0] {
+        header.boottime_offset_ns = SUSPENDED;
+    }
+    let trace = report(&encode(&entries), &["--perfetto"]).0.stdout;
+    let (mut track, mut values) = (None, Vec::new());
+    for (_, packet) in field(&trace, 1) {
+        for (_, descriptor) in field(packet, 60) {
+            if field(descriptor, 2)[0].1 == b"uncore system memory_read_bandwidth" {
+                assert_eq!(field(field(descriptor, 8)[0].1, 6)[0].1, b"bytes/s");
+                track = Some(field(descriptor, 1)[0].0);
+            }
+        }
+        for (_, event) in field(packet, 11) {
+            if Some(field(event, 11)[0].0) == track {
+                let value = f64::from_bits(field(event, 44)[0].0);
+                values.push((field(packet, 8)[0].0 - SUSPENDED, value));
+            }
+        }
+    }
+    assert_eq!(
+        values,
+        [(PERIOD, 64e6), (3 * PERIOD, 320e6), (4 * PERIOD, 0.0)]
+    );
+}

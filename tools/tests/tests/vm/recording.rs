@@ -285,7 +285,7 @@ fn files_and_statuses_are_respected() {
         "from 100us",
     );
     fails(
-        "mkdir /tmp/small; mount -t tmpfs -o size=8k none /tmp/small; trap 'umount /tmp/small' EXIT
+        "mkdir /tmp/small; mount -t tmpfs -o size=64k none /tmp/small; trap 'umount /tmp/small' EXIT
          ! uncore record -I 1ms -o /tmp/small/r 2>/tmp/said; uncore report /tmp/small/r >/dev/null 2>>/tmp/said
          grep -q 'No space left' /tmp/said; cat /tmp/said",
         0,

@@ -10,7 +10,8 @@ use anyhow::{bail, ensure, Context, Result};
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
 
-const MAGIC: &[u8; 8] = b"\x89UNCORE\n";
+/// What every recording starts with.
+pub const MAGIC: &[u8; 8] = b"\x89UNCORE\n";
 /// The version that is written, and the newest that can be read.
 pub const VERSION: u32 = 1;
 
@@ -110,6 +111,10 @@ impl<W: Write> Writer<W> {
         }
     }
 
+    pub fn output(&mut self) -> &mut W {
+        &mut self.output
+    }
+
     /// Writes out what has been given so far.
     pub fn flush(&mut self) -> io::Result<()> {
         if self.payload.is_empty() {
@@ -131,6 +136,8 @@ pub struct Reader<R> {
     taken: usize,
     /// Where in the file `payload` ends.
     offset: u64,
+    /// Where in the file the latest entry starts.
+    entry_start: u64,
     /// The file ends inside `payload`'s frame.
     is_cut: bool,
 }
@@ -142,6 +149,7 @@ impl<R: Read> Reader<R> {
             payload: Vec::new(),
             taken: 0,
             offset: 0,
+            entry_start: 0,
             is_cut: false,
         };
         reader.fill(MAGIC.len() + 4)?;
@@ -206,6 +214,7 @@ impl<R: Read> Reader<R> {
         while self.taken == self.payload.len() && !self.is_cut {
             self.next_frame()?;
         }
+        self.entry_start = self.offset - (self.payload.len() - self.taken) as u64;
         match postcard::take_from_bytes(&self.payload[self.taken..]) {
             Ok((entry, rest)) => {
                 self.taken = self.payload.len() - rest.len();
@@ -216,9 +225,9 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// Returns the message for a fault found at the place that has been reached.
+    /// Returns the message for a fault in the latest entry.
     pub fn damaged(&self) -> String {
-        damaged_at(self.offset - (self.payload.len() - self.taken) as u64)
+        damaged_at(self.entry_start)
     }
 }
 

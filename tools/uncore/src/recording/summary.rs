@@ -13,6 +13,9 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
+/// A counter that has run this long is believed, however small its share of the time.
+const LONG_TURN: u64 = 20_000_000;
+
 /// The memory traffic of one scope between two times on `CLOCK_MONOTONIC`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Traffic {
@@ -21,6 +24,8 @@ pub struct Traffic {
     pub bytes: f64,
     /// Bytes a second.
     pub rate: f64,
+    /// Counters were shared, so the figures are estimates.
+    pub scaled: bool,
 }
 
 /// The counters of one scope that have been gathered since `start`.
@@ -32,8 +37,8 @@ struct Window {
 
 /// Turns intervals into the [`Traffic`] of the system and of each socket.
 ///
-/// Where counters are shared, it joins intervals until each has had a turn. Time during which a
-/// domain was not measured yields nothing.
+/// Where counters are shared, it joins intervals until each has had a fair turn. Time during which
+/// a domain was not measured yields nothing.
 #[derive(Default)]
 pub struct Meter {
     windows: BTreeMap<Scope, Window>,
@@ -52,7 +57,8 @@ impl Meter {
                 let measured = interval.measured.get(*place).copied().unwrap_or_default();
                 *sum += measured;
                 absent |= measured.enabled == 0;
-                waiting |= sum.running == 0;
+                // The rate during a sliver of a turn says little about a whole rotation.
+                waiting |= sum.running < sum.enabled.div_ceil(4).min(LONG_TURN);
             }
             if waiting && !absent {
                 continue;
@@ -66,6 +72,7 @@ impl Meter {
                 let sum = std::mem::take(sum);
                 let rate = sum.rate() * *factor;
                 traffic.rate += rate;
+                traffic.scaled |= sum.is_scaled();
                 traffic.bytes += rate * sum.enabled as f64 / 1e9;
             }
             window.start = None;
@@ -93,6 +100,8 @@ pub struct Distribution {
     /// Microseconds at each rate.
     histogram: Histogram<u64>,
     pub peak: Traffic,
+    /// Some of the traffic was [`Traffic::scaled`].
+    pub scaled: bool,
 }
 
 impl Distribution {
@@ -100,6 +109,7 @@ impl Distribution {
         Self {
             histogram: Histogram::new(3).expect("three digits are within the allowed range"),
             peak: Traffic::default(),
+            scaled: false,
         }
     }
 
@@ -107,6 +117,7 @@ impl Distribution {
         let microseconds = (traffic.end - traffic.start).div_ceil(1000);
         // Only a rate beyond 2^63, from a hostile file, does not fit.
         let _ = self.histogram.record_n(traffic.rate as u64, microseconds);
+        self.scaled |= traffic.scaled;
         if traffic.rate > self.peak.rate {
             self.peak = traffic;
         }
@@ -183,6 +194,7 @@ pub fn bursts<R: Read>(
                 Some(run) => {
                     run.end = traffic.end;
                     run.bytes += traffic.bytes;
+                    run.scaled |= traffic.scaled;
                     run.rate = run.rate.max(traffic.rate);
                 }
                 None => {

@@ -10,7 +10,7 @@ use super::file::{Closing, Entry, Header, Reader, Step};
 use crate::plan::Probe;
 use crate::sample::{Measured, Sample};
 use anyhow::{bail, ensure, Result};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,8 @@ use std::time::Duration;
 /// Far beyond any machine. They keep a hostile file from taking all memory.
 const MOST_LANES: usize = 1024;
 const MOST_PROBES: usize = 16 * 1024;
-/// The words of samples that may wait for a silent domain before it is shown as a gap.
+const MOST_SOCKETS: usize = 64;
+/// The words of samples that may wait for a silent domain before they are summed.
 const MOST_WAITING: usize = 1 << 21;
 
 /// What did not go to plan in the part of a recording that has been read.
@@ -87,6 +88,30 @@ struct Lane {
     is_late: bool,
 }
 
+impl Lane {
+    /// Replaces the waiting steps by their sum.
+    fn sum_waiting(&mut self) {
+        let add = |total: &mut u64, more: u64| *total = total.saturating_add(more);
+        let steps = std::mem::take(&mut self.waiting).into_iter();
+        self.waiting
+            .extend(steps.reduce(|(_, mut sum), (time, step)| {
+                add(&mut sum.nanoseconds, step.nanoseconds);
+                add(&mut sum.blind, step.blind);
+                for (totals, more) in [
+                    (&mut sum.counts, step.counts),
+                    (&mut sum.waited, step.waited),
+                ] {
+                    totals.resize(totals.len().max(more.len()), 0);
+                    totals
+                        .iter_mut()
+                        .zip(more)
+                        .for_each(|(total, more)| add(total, more));
+                }
+                (time, sum)
+            }));
+    }
+}
+
 fn weight(step: &Step) -> usize {
     16 + step.counts.len() + step.waited.len()
 }
@@ -97,6 +122,7 @@ pub struct Timeline<R> {
     header: Header,
     probes: Vec<Arc<Probe>>,
     places: BTreeMap<Arc<Probe>, usize>,
+    sockets: BTreeSet<u32>,
     lanes: BTreeMap<u32, Lane>,
     lanes_opened: u64,
     waiting: usize,
@@ -121,6 +147,7 @@ impl<R: Read> Timeline<R> {
             header,
             probes: Vec::new(),
             places: BTreeMap::new(),
+            sockets: BTreeSet::new(),
             lanes: BTreeMap::new(),
             lanes_opened: 0,
             waiting: 0,
@@ -173,13 +200,18 @@ impl<R: Read> Timeline<R> {
     /// Moves to the next interval, and returns whether there was one.
     pub fn advance(&mut self) -> Result<bool> {
         loop {
-            let forced = self.exhausted || self.waiting > MOST_WAITING;
-            if let Some(period) = self.boundary(forced) {
+            if let Some(period) = self.boundary() {
                 self.take(period);
                 return Ok(true);
             }
             if self.exhausted {
                 return Ok(false);
+            }
+            // A silent lane is still counting, and the interval lasts until its next sample.
+            if self.waiting > MOST_WAITING {
+                self.lanes.values_mut().for_each(Lane::sum_waiting);
+                let steps = self.lanes.values().flat_map(|lane| &lane.waiting);
+                self.waiting = steps.map(|(_, step)| weight(step)).sum();
             }
             // Looking for a boundary visits every lane, so do it only once for that many entries.
             for _ in 0..self.lanes.len().max(1) {
@@ -195,8 +227,8 @@ impl<R: Read> Timeline<R> {
     }
 
     /// Returns the period with which the next interval ends, if enough has been read to know.
-    fn boundary(&self, forced: bool) -> Option<u64> {
-        if !forced && self.lanes_opened < self.header.lanes.into() {
+    fn boundary(&self) -> Option<u64> {
+        if !self.exhausted && self.lanes_opened < self.header.lanes.into() {
             return None;
         }
         let (mut needed, mut known) = (None, u64::MAX);
@@ -204,13 +236,10 @@ impl<R: Read> Timeline<R> {
             // A sliver of a period would make a false peak, so it joins what follows.
             let enough = lane.used_until.saturating_add(self.header.period_ns / 2);
             let last = lane.waiting.back().map(|(time, _)| *time);
-            let first = lane
-                .waiting
-                .iter()
-                .map(|(time, _)| *time)
-                .find(|&t| t >= enough);
+            let slivers = lane.waiting.partition_point(|(time, _)| *time < enough);
+            let first = lane.waiting.get(slivers).map(|(time, _)| *time);
             needed = needed.max(first.or(last));
-            if lane.closing.is_none() && !forced {
+            if lane.closing.is_none() && !self.exhausted {
                 known = known.min(first.and(last)?);
             }
         }
@@ -304,6 +333,7 @@ impl<R: Read> Timeline<R> {
                 self.lanes_opened += 1;
                 let fits = self.lanes.len() < MOST_LANES
                     && self.probes.len() <= MOST_PROBES
+                    && self.sockets.len() <= MOST_SOCKETS
                     && lane.probes.len() <= uncore_ring::record::MOST_COUNTERS;
                 (fits && self.lanes.insert(number, lane).is_none()).then_some(())?;
             }
@@ -334,6 +364,7 @@ impl<R: Read> Timeline<R> {
 
     /// A domain that returns has a new lane, but the same events.
     fn place(&mut self, probe: Probe) -> usize {
+        self.sockets.insert(probe.domain.socket());
         *self
             .places
             .entry(Arc::new(probe))

@@ -2,6 +2,7 @@
 
 //! The `uncore` command.
 
+mod destination;
 mod doctor;
 mod export;
 mod list;

@@ -2,13 +2,15 @@
 
 //! Writing rows as a table, CSV or JSON Lines.
 
+use crate::destination::Destination;
 use crate::table;
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use serde::Serialize;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 use std::time::Duration;
+use uncore::recording::file::MAGIC;
 use uncore::{Row, Value};
 
 const COLUMNS: &str = "time,scope,metric,value,unit,coverage";
@@ -65,6 +67,12 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
     written.context("cannot write to standard output")
 }
 
+fn is_recording(path: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    let read = |mut file: File| file.read_exact(&mut start);
+    path.is_file() && File::open(path).and_then(read).is_ok() && start == *MAGIC
+}
+
 /// Standard output or a file.
 pub struct Output {
     writer: BufWriter<Box<dyn Write>>,
@@ -74,13 +82,26 @@ pub struct Output {
 }
 
 impl Output {
-    /// Opens `path`, or standard output for none or `-`.
-    pub fn open(path: Option<&Path>, format: Format) -> Result<Self> {
-        let (writer, name): (Box<dyn Write>, _) = match path.filter(|&p| p != Path::new("-")) {
-            Some(path) => {
-                let name = path.display().to_string();
-                let file = File::create(path).with_context(|| format!("cannot create {name}"))?;
-                (Box::new(file), name)
+    /// Opens `path` but leaves it as it is. None or `-` means standard output.
+    pub fn reserve(path: Option<&Path>) -> Result<Option<Destination>> {
+        let Some(path) = path.filter(|&p| p != Path::new("-")) else {
+            return Ok(None);
+        };
+        ensure!(
+            !is_recording(path),
+            "{} is a recording, and -o would replace it; name another file for the output",
+            path.display()
+        );
+        Destination::open(path, true)
+    }
+
+    /// Starts writing to what [`Output::reserve`] returned.
+    pub fn start(reserved: Option<Destination>, format: Format) -> Result<Self> {
+        let (writer, name): (Box<dyn Write>, _) = match reserved {
+            Some(mut destination) => {
+                destination.keep()?;
+                let name = destination.name.clone();
+                (Box::new(destination), name)
             }
             None => (Box::new(io::stdout()), "standard output".into()),
         };

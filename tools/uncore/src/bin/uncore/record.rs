@@ -2,13 +2,12 @@
 
 //! `uncore record`.
 
+use crate::destination::Destination;
 use crate::report::describe_losses;
 use crate::say;
 use crate::workload::{Wake, Workload};
 use anyhow::{bail, ensure, Context, Result};
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -84,27 +83,19 @@ fn set(text: &str) -> Result<u64> {
     }
 }
 
-fn create(path: &Path, force: bool) -> Result<File> {
-    // A device or a pipe holds nothing that could be lost.
-    let is_stream = path.metadata().is_ok_and(|it| !it.is_file());
-    let file = if force || is_stream {
-        File::create(path)
-    } else {
-        File::create_new(path)
-    };
-    match file {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(
+fn create(path: &Path, force: bool) -> Result<Destination> {
+    Destination::open(path, force)?.with_context(|| {
+        format!(
             "{} exists; name another file with -o, or replace it with --force",
             path.display()
-        ),
-        file => file.with_context(|| format!("cannot create {}", path.display())),
-    }
+        )
+    })
 }
 
 struct Recorder<'a> {
     tap: Tap,
     translator: Translator,
-    writer: Writer<File>,
+    writer: Writer<Destination>,
     path: &'a Path,
     losses: Losses,
     /// The first lanes that have not taken a sample yet; unknown until the header.
@@ -113,10 +104,7 @@ struct Recorder<'a> {
 }
 
 fn cannot_write(path: &Path) -> String {
-    format!(
-        "cannot write to {}; what was written can still be read",
-        path.display()
-    )
+    format!("cannot write to {}", path.display())
 }
 
 impl Recorder<'_> {
@@ -160,10 +148,12 @@ impl Recorder<'_> {
     }
 
     fn record(mut self, workload: &mut Workload) -> Result<()> {
+        self.writer.output().keep()?;
         let mut wake = Wake::Due;
         while wake == Wake::Due {
             wake = workload.wait(Some(Instant::now() + WRITE_EVERY), &[self.tap.as_fd()])?;
-            self.drain()?;
+            self.drain()
+                .context("the recording stops here, and what was written can be read")?;
         }
         self.tap.end()?;
         self.drain_until(|recorder| recorder.ended)?;
@@ -190,7 +180,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut recorder = Recorder {
         tap,
         translator: Translator::new(machine, command.collect()),
-        writer: writer.with_context(|| format!("cannot write to {}", path.display()))?,
+        writer: writer.with_context(|| cannot_write(path))?,
         path,
         losses: Losses::default(),
         unstarted: None,

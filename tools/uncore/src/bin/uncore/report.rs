@@ -12,7 +12,6 @@ use crate::say;
 use anyhow::{ensure, Context, Result};
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use uncore::recording::{summary::Summary, Timeline};
@@ -83,18 +82,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         file, format, per, ..
     } = &arguments;
     let destination = arguments.output.as_deref();
-    let identity = |path: &Path| fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
-    ensure!(
-        destination
-            .and_then(identity)
-            .is_none_or(|it| Some(it) != identity(file)),
-        "the output would replace the recording; name another file with -o"
-    );
     ensure!(
         !(arguments.perfetto && destination.is_none() && io::stdout().is_terminal()),
         "a Perfetto trace is binary; name a file for it with -o"
     );
-    let open = || Output::open(destination, *format);
+    // Refuse a bad destination before a long read, but change it only once there is a report.
+    let reserved = Output::reserve(destination)?;
+    let open = || Output::start(reserved, *format);
     let source = Source(file);
 
     if arguments.perfetto {

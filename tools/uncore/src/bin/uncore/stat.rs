@@ -62,9 +62,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             "{metric} is not available on this machine; 'uncore list' shows what is"
         ));
     }
-    let mut output = Output::open(arguments.output.as_deref(), arguments.format)?;
+    let reserved = Output::reserve(arguments.output.as_deref())?;
     workload.spawn(&arguments.command)?;
-    let outcome = count(&arguments, &selection, session, &mut output, &mut workload);
+    let outcome = Output::start(reserved, arguments.format)
+        .and_then(|mut output| count(&arguments, &selection, session, &mut output, &mut workload));
     workload.finish(outcome)
 }
 

@@ -40,8 +40,10 @@ pub fn write(
     let names: Vec<_> = scopes.iter().map(Scope::to_string).collect();
     let joined = (summary.intervals.saturating_mul(scopes.len() as u64)).div_ceil(MOST_POINTS);
     let (report, names) = (script_json(&report)?, script_json(&names)?);
-    let head =
-        format!(r#"{before}{{"report":{report},"scopes":{names},"joined":{joined},"points":["#);
+    let scaled = summary.bandwidth.values().any(|it| it.scaled);
+    let head = format!(
+        r#"{before}{{"report":{report},"scopes":{names},"joined":{joined},"scaled":{scaled},"points":["#
+    );
     output.raw(head.as_bytes())?;
 
     let mut separator = "";

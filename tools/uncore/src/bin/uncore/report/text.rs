@@ -17,6 +17,10 @@ fn rate(bytes_per_second: f64) -> String {
     bytes(bytes_per_second) + "/s"
 }
 
+fn marked(figure: String, scaled: bool) -> String {
+    figure + if scaled { "*" } else { " " }
+}
+
 fn line<const N: usize>(cells: [&str; N]) -> Vec<String> {
     cells.map(String::from).into()
 }
@@ -77,7 +81,7 @@ fn heading(timeline: &Timeline<File>, summary: &Summary) -> String {
 }
 
 fn bandwidth(summary: &Summary, totals: &[Row]) -> String {
-    let mut lines = vec![line(["Bandwidth", "mean ", "p50", "p99", "peak"])];
+    let mut lines = vec![line(["Bandwidth", "mean ", "p50 ", "p99 ", "peak "])];
     let wide = |row: &&Row| matches!(row.scope, Scope::System | Scope::Socket(_));
     for row in totals
         .iter()
@@ -90,12 +94,16 @@ fn bandwidth(summary: &Summary, totals: &[Row]) -> String {
                 distribution.quantile(0.99),
                 distribution.peak.rate,
             ]
+            .map(|value| marked(rate(value), distribution.scaled))
         });
-        let [p50, p99, peak] = rates.map_or(["-"; 3].map(String::from), |rates| rates.map(rate));
+        let [p50, p99, peak] = rates.unwrap_or(["- "; 3].map(String::from));
         let mean = format!("{}{}", table::value(row), table::mark(row));
         lines.push(vec![row.scope.to_string(), mean, p50, p99, peak]);
     }
-    align(&lines)
+    match summary.bandwidth.values().any(|it| it.scaled) {
+        true => align(&lines) + "* scaled up: channels took turns on the counters\n",
+        false => align(&lines),
+    }
 }
 
 fn largest_bursts(timeline: &mut Timeline<File>, summary: &Summary) -> Result<String> {
@@ -108,7 +116,7 @@ fn largest_bursts(timeline: &mut Timeline<File>, summary: &Summary) -> Result<St
     if found.is_empty() {
         return Ok("Largest bursts: none rose to twice the median\n".into());
     }
-    let mut lines = vec![line(["", "start", "length", "data", "peak"])];
+    let mut lines = vec![line(["", "start", "length", "data ", "peak "])];
     lines.extend(found.iter().zip(1..).map(|(burst, rank): (_, u32)| {
         vec![
             rank.to_string(),
@@ -117,8 +125,8 @@ fn largest_bursts(timeline: &mut Timeline<File>, summary: &Summary) -> Result<St
                 burst.start.saturating_sub(timeline.began()) as f64 / 1e9
             ),
             format!("{:.3} ms", (burst.end - burst.start) as f64 / 1e6),
-            bytes(burst.bytes),
-            rate(burst.rate),
+            marked(bytes(burst.bytes), burst.scaled),
+            marked(rate(burst.rate), burst.scaled),
         ]
     }));
     Ok(format!(
