@@ -411,7 +411,7 @@ fn a_perfetto_counter_has_each_rate_from_its_start_on_boottime() {
         header.boottime_offset_ns = SUSPENDED;
     }
     let trace = report(&encode(&entries), &["--perfetto"]).0.stdout;
-    let (mut track, mut values) = (None, Vec::new());
+    let (mut track, mut values, mut recorded) = (None, Vec::new(), Vec::new());
     for (_, packet) in field(&trace, 1) {
         for (_, descriptor) in field(packet, 60) {
             if field(descriptor, 2)[0].1 == b"uncore system memory_read_bandwidth" {
@@ -420,12 +420,16 @@ fn a_perfetto_counter_has_each_rate_from_its_start_on_boottime() {
             }
         }
         for (_, event) in field(packet, 11) {
+            if field(event, 23) == [(0, &b"recording"[..])] {
+                recorded.push(field(packet, 8)[0].0 - SUSPENDED);
+            }
             if Some(field(event, 11)[0].0) == track {
                 let value = f64::from_bits(field(event, 44)[0].0);
                 values.push((field(packet, 8)[0].0 - SUSPENDED, value));
             }
         }
     }
+    assert_eq!(recorded, [PERIOD, 5 * PERIOD]);
     assert_eq!(
         values,
         [(PERIOD, 64e6), (3 * PERIOD, 320e6), (4 * PERIOD, 0.0)]

@@ -149,5 +149,14 @@ pub fn write(timeline: &mut Timeline<File>, per: &[Per], output: &mut Output) ->
             }
         }
     }
+    // In a longer trace, counters would seem to keep their last values.
+    let (start, end) = (
+        boottime(timeline.began()),
+        boottime(timeline.interval().end),
+    );
+    let track = trace.track(start, "uncore", None)?;
+    for (time, kind) in [(start, SLICE_BEGIN), (end.max(start), SLICE_END)] {
+        trace.event(time, kind, track, (23, Text("recording")))?;
+    }
     trace.output.flush()
 }
