@@ -48,11 +48,12 @@ impl Turn {
         pool.busy.push(config.clone());
         let found = pool.idle.iter().position(|(other, _)| other == config);
         let vm = found.map(|index| pool.idle.remove(index).1);
-        (Self(config.clone()), vm)
+        (Self(config.clone()), vm.inspect(|vm| vm.freeze(false)))
     }
 
     /// Ends the turn, leaving the guest for the next test.
     pub(crate) fn pass_on(self, vm: Vm) {
+        vm.freeze(true);
         let mut pool = lock();
         pool.idle.push((self.0.clone(), vm));
         if pool.idle.len() > MOST_IDLE {

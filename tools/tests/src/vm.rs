@@ -88,6 +88,16 @@ impl Vm {
         Ok(vm)
     }
 
+    /// Stops or continues the emulator. Under icount even an idle guest takes a whole core.
+    pub(crate) fn freeze(&self, frozen: bool) {
+        let id = fs::read_to_string(self.logs.path().join("pid")).unwrap_or_default();
+        if let Ok(id @ 1..) = id.trim().parse() {
+            let signal = if frozen { libc::SIGSTOP } else { libc::SIGCONT };
+            // SAFETY: `kill` takes no pointers. The file is there only while our emulator is.
+            unsafe { libc::kill(id, signal) };
+        }
+    }
+
     /// Runs shell text. After an error the guest is of no further use.
     pub(crate) fn run(&mut self, text: &str, limit: Duration) -> Result<Output> {
         ensure!(!text.contains('\0'), "shell text cannot hold a NUL");
@@ -151,6 +161,7 @@ impl Vm {
 
 impl Drop for Vm {
     fn drop(&mut self) {
+        self.freeze(false);
         // SIGKILL, which is all that `Child` offers, would skip the script's clean-up.
         // SAFETY: `kill` takes no pointers, and the child has not been reaped, so
         // the id is still its own.
