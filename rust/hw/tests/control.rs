@@ -22,8 +22,11 @@ fn only_known_bits_are_kept() {
 
 #[test]
 fn hygon_refuses_an_event_that_it_would_truncate() {
-    assert_eq!(Block::HygonFabric.control(1 << 59 | 7), None);
-    assert_eq!(Block::HygonFabric.control(1 << 35 | 7), Some(1 << 35 | 7));
+    assert_eq!(Block::HygonFabric.control((1 << 59) | 7), None);
+    assert_eq!(
+        Block::HygonFabric.control((1 << 35) | 7),
+        Some((1 << 35) | 7)
+    );
 }
 
 #[test]
@@ -32,9 +35,9 @@ fn l3_filters_that_are_set_are_kept_and_the_others_mean_all() {
         (Block::L3Ids, 0, 0x0300_c000_0000_0000),
         (Block::L3Ids, 3 << 42, 0x0300_4c00_0000_0000),
         (Block::L3Ids, 3 << 48, 0x0303_8000_0000_0000),
-        (Block::L3Ids, 3 << 48 | 3 << 42, 0x0303_0c00_0000_0000),
+        (Block::L3Ids, (3 << 48) | (3 << 42), 0x0303_0c00_0000_0000),
         // Core 0 on all slices.
-        (Block::L3Ids, 3 << 56 | 1 << 46, 0x0300_4000_0000_0000),
+        (Block::L3Ids, (3 << 56) | (1 << 46), 0x0300_4000_0000_0000),
         (Block::L3Masks, 0, 0xff0f_0000_0000_0000),
         (Block::L3Masks, 2 << 48, 0xff02_0000_0000_0000),
         (Block::L3Masks, 2 << 56, 0x020f_0000_0000_0000),

@@ -122,10 +122,12 @@ fn l3_filter(stream: &mut Stream, core: u64, slice: u64) {
     stream.same(format!("open e amd_l3 config={config:#x}"));
 
     let (mut all, mut wanted) = (0, 0);
-    // CPUs 0 and 1 are cores 0 and 1 of the first L3.
+    // A core's threads have adjacent numbers.
+    let threads = 1 + u64::from(stream.machine.name == "ryzen");
     for (from, to) in [(0, slice), (1, slice), (1, (slice + 1) % 8)] {
         let count = stream.rng.u64(1..1 << 36);
-        stream.same(format!("inject l3-miss {count} --cpu {from} --slice {to}"));
+        let cpu = from * threads;
+        stream.same(format!("inject l3-miss {count} --cpu {cpu} --slice {to}"));
         all += count;
         if [0, from].contains(&core) && [0, to].contains(&slice) {
             wanted += count;
