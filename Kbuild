@@ -2,10 +2,11 @@
 
 obj-m := amd_uncore_rs.o amd_uncore_selftest.o
 amd_uncore_rs-y := rust/amd_uncore.o rust/helpers/helpers.o rust/exports.o
-amd_uncore_selftest-y := rust/selftest/selftest.o
+amd_uncore_selftest-y := rust/selftest/selftest.o rust/selftest/helpers.o
 
 # Only Rust calls the shims, so they have no prototypes.
 CFLAGS_rust/helpers/helpers.o := -Wno-missing-prototypes -Wno-missing-declarations
+CFLAGS_rust/selftest/helpers.o := $(CFLAGS_rust/helpers/helpers.o)
 
 # bindgen parses as clang, so it gets just the flags that bear on declarations.
 # layout.c proves that it saw the same structures as the C compiler.
@@ -38,6 +39,11 @@ export UNCORE_GENERATED := $(abspath $(obj))/rust/bindings
 RUSTFLAGS_rust/amd_uncore.o := --emit=metadata=$(obj)/rust/libamd_uncore.rmeta
 RUSTFLAGS_rust/selftest/selftest.o := -L $(obj)/rust --extern amd_uncore
 $(obj)/rust/selftest/selftest.o: $(obj)/rust/amd_uncore.o
+
+# Code that must not compile; see scripts/check-misuse.
+always-$(MISUSE) += rust/selftest/misuse.o
+RUSTFLAGS_rust/selftest/misuse.o := $(RUSTFLAGS_rust/selftest/selftest.o) --error-format=short
+$(obj)/rust/selftest/misuse.o: $(obj)/rust/amd_uncore.o
 
 quiet_cmd_exports = EXPORTS $@
       cmd_exports = $(NM) --extern-only --defined-only $< | \

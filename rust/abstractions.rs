@@ -4,8 +4,9 @@
 //!
 //! All of the module's `unsafe` code is here.
 
+pub mod callchain;
 pub(crate) mod cpu;
-pub(crate) mod debugfs;
+pub mod debugfs;
 pub(crate) mod hotplug;
 pub(crate) mod lock;
 pub(crate) mod numa;

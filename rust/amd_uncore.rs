@@ -12,10 +12,12 @@ mod hw;
 mod ring;
 
 pub use abstractions::{
+    callchain,
     cpu::{
         run_on,
         IrqsOff, //
     },
+    debugfs,
     perf::{
         CounterAttr,
         KernelCounter,

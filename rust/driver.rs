@@ -14,6 +14,8 @@
 mod counting;
 mod place;
 mod probe;
+mod profile;
+mod sources;
 mod trace;
 
 use crate::{
@@ -25,10 +27,13 @@ use kernel::{
     prelude::*,
     time::Delta, //
 };
+use profile::Profiling;
+use sources::Commons;
 use trace::Tracing;
 
 /// The loaded module. The fields go in this order, users of the counting PMUs first.
 pub(crate) struct Driver {
+    _profiling: Profiling,
     _tracing: Tracing,
     _counting: Option<Pin<KBox<debugfs::File<Counting>>>>,
 }
@@ -48,16 +53,23 @@ impl kernel::Module for Driver {
             None
         } else {
             let counting = Counting::new(module, part, update_interval)?;
-            let file = debugfs::File::new(module, c"amd_uncore_rs", c"counters", counting);
-            Some(KBox::pin_init(file, GFP_KERNEL)?)
+            let directory = debugfs::Entry::directory(c"amd_uncore_rs")?;
+            Some(debugfs::File::new(
+                module,
+                &directory,
+                c"counters",
+                counting,
+            )?)
         };
         let ring_limit = module_parameters::max_ring_kib.value();
         let counting_driver = match counting {
             Some(_) => "amd_uncore_rs",
             None => "amd_uncore",
         };
+        let commons = Commons::new(part, bus, counting.is_some())?;
         Ok(Self {
-            _tracing: Tracing::new(module, part, bus, counting_driver, ring_limit)?,
+            _profiling: Profiling::new(module, commons.clone())?,
+            _tracing: Tracing::new(module, commons, counting_driver, ring_limit)?,
             _counting: counting,
         })
     }

@@ -54,6 +54,13 @@ pub(crate) fn online() -> impl Iterator<Item = CpuId> {
     possible().filter(|cpu| unsafe { bindings::shim_cpu_online(cpu.as_u32()) })
 }
 
+/// Returns whether `cpu` is running its idle task at this instant, without disturbing it.
+pub(crate) fn is_idle(cpu: CpuId, _: &IrqsOff) -> bool {
+    // SAFETY: `cpu` is possible. A task that has run is freed only an RCU grace period after it last
+    // did, and with interrupts off none can pass.
+    !is_possible(cpu) || unsafe { bindings::shim_cpu_runs_idle_task(cpu.as_u32()) }
+}
+
 /// Runs `function` on `cpu` with interrupts off, and waits for its result.
 ///
 /// Call it from task context with interrupts on. Fails with `ENXIO` if `cpu` is offline.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A debugfs directory with one text file, readable by root.
+//! Text files in debugfs, for root.
 //!
 //! The `kernel` crate's files do not hold their module, so one that is open across `rmmod` would
 //! be released through unloaded code.
@@ -15,68 +15,134 @@ use core::{
 use kernel::{
     error::from_result,
     prelude::*,
-    seq_file::SeqFile, //
+    seq_file::SeqFile,
+    sync::Arc,
+    uaccess::{
+        UserSlice,
+        UserSliceReader, //
+    }, //
 };
 
 /// The content of a [`File`].
-pub(crate) trait Show: Send + Sync {
+pub trait Content: Send + Sync {
     /// Writes it. May sleep, and may be called again if the text did not fit.
     fn show(&self, file: &SeqFile) -> Result;
+
+    /// Takes what a process has written.
+    fn store(&self, _text: UserSliceReader) -> Result {
+        Err(EPERM)
+    }
 }
 
-/// A file that exists until this value is dropped. Without debugfs, there just is no file.
+/// A directory or a file, which exists until this value is dropped.
 ///
 /// # Invariants
 ///
-/// `directory` is what creating the directory returned, and the file in it points at `operations`
-/// and `content`.
-#[pin_data(PinnedDrop)]
-pub(crate) struct File<T> {
+/// It is what creating the entry returned: without debugfs, an error that debugfs accepts.
+pub struct Entry(*mut bindings::dentry);
+
+// SAFETY: The entry can be removed from any thread.
+unsafe impl Send for Entry {}
+// SAFETY: debugfs locks round creating files in a directory.
+unsafe impl Sync for Entry {}
+
+impl Entry {
+    /// Creates a directory at the top of debugfs.
+    pub fn directory(name: &CStr) -> Result<Arc<Self>> {
+        // SAFETY: `name` is valid for the call.
+        let directory = Self(unsafe { bindings::shim_debugfs_create_dir(name.as_char_ptr()) });
+        Ok(Arc::new(directory, GFP_KERNEL)?)
+    }
+
+    /// # Safety
+    ///
+    /// `content` and `operations` must suit each other, and outlive the file and its openers.
+    unsafe fn file(
+        &self,
+        name: &CStr,
+        content: *mut c_void,
+        operations: &bindings::file_operations,
+    ) -> Self {
+        // SAFETY: By the type invariant and the safety requirements.
+        Self(unsafe {
+            bindings::shim_debugfs_create_file(name.as_char_ptr(), self.0, content, operations)
+        })
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant. A directory is empty, since its files hold it.
+        unsafe { bindings::shim_debugfs_remove(self.0) };
+    }
+}
+
+/// A file. Keep it for as long as the module is loaded, since its openers use it until they close.
+#[pin_data]
+pub struct File<T> {
+    // First, because removing it waits for readers and writers.
+    entry: Entry,
+    _directory: Arc<Entry>,
     content: T,
     operations: bindings::file_operations,
-    directory: *mut bindings::dentry,
     #[pin]
     _pinned: PhantomPinned,
 }
 
-// SAFETY: The directory can be removed from any thread.
+// SAFETY: The operations are never written to, and the rest is `Send`.
 unsafe impl<T: Send> Send for File<T> {}
 // SAFETY: A shared reference gives access to nothing.
 unsafe impl<T> Sync for File<T> {}
 
-impl<T: Show> File<T> {
-    /// Creates the file `directory/name`.
-    pub(crate) fn new(
+impl<T: Content> File<T> {
+    /// Creates the file `name` in `directory`.
+    pub fn new(
         module: &'static ThisModule,
-        directory: &'static CStr,
-        name: &'static CStr,
+        directory: &Arc<Entry>,
+        name: &CStr,
         content: T,
-    ) -> impl PinInit<Self> {
-        pin_init!(Self {
+    ) -> Result<Pin<KBox<Self>>> {
+        let file = pin_init!(Self {
+            _directory: directory.clone(),
             content,
             operations: bindings::file_operations {
                 owner: module.as_ptr(),
                 open: Some(Self::open),
                 read: Some(bindings::seq_read),
+                write: Some(Self::write),
                 llseek: Some(bindings::seq_lseek),
                 release: Some(bindings::single_release),
                 ..Default::default()
             },
             _pinned: PhantomPinned,
-            // SAFETY: Both fields are initialised and pinned. `drop` removes the file, which waits
-            // for readers, and an open file holds the module and with it `operations`.
-            directory: unsafe {
-                let directory = bindings::shim_debugfs_create_dir(directory.as_char_ptr());
-                let content = ptr::from_ref::<T>(content).cast_mut().cast();
-                bindings::shim_debugfs_create_file(
-                    name.as_char_ptr(),
-                    directory,
-                    content,
+            // SAFETY: Both fields are initialised, pinned and dropped after `entry`. An open file
+            // holds the module, and with it `operations`.
+            entry: unsafe {
+                directory.file(
+                    name,
+                    ptr::from_ref::<T>(content).cast_mut().cast(),
                     operations,
-                );
-                directory
+                )
             },
-        })
+        });
+        KBox::pin_init(file, GFP_KERNEL)
+    }
+
+    /// # Safety
+    ///
+    /// Only for a write to a file that [`Self::open`] opened.
+    unsafe extern "C" fn write(
+        file: *mut bindings::file,
+        text: *const c_char,
+        length: usize,
+        _: *mut bindings::loff_t,
+    ) -> isize {
+        // SAFETY: The inode's private data is our content, which debugfs protects during a write.
+        let content = unsafe { &*(*(*file).f_inode).i_private.cast::<T>() };
+        let text = UserSlice::new(UserPtr::from_ptr(text.cast_mut().cast()), length);
+        content
+            .store(text.reader())
+            .map_or_else(|error| error.to_errno() as isize, |()| length as isize)
     }
 
     /// # Safety
@@ -94,13 +160,5 @@ impl<T: Show> File<T> {
         // SAFETY: The private data is our content, which debugfs protects during a read.
         let (content, file) = unsafe { (&*(*file).private.cast::<T>(), SeqFile::from_raw(file)) };
         from_result(|| content.show(file).map(|()| 0))
-    }
-}
-
-#[pinned_drop]
-impl<T> PinnedDrop for File<T> {
-    fn drop(self: Pin<&mut Self>) {
-        // SAFETY: By the type invariant. It accepts an error pointer.
-        unsafe { bindings::shim_debugfs_remove(self.directory) };
     }
 }

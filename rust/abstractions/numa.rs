@@ -8,7 +8,8 @@ use super::cpu;
 use crate::bindings;
 use core::{
     alloc::Layout,
-    mem::MaybeUninit, //
+    mem::MaybeUninit,
+    ptr::NonNull, //
 };
 use kernel::{
     alloc::{
@@ -39,10 +40,17 @@ pub(crate) fn vec_on<T>(node: NumaNode, capacity: usize, flags: Flags) -> Result
     Ok(unsafe { KVec::from_raw_parts(memory.as_ptr().cast(), 0, capacity) })
 }
 
-/// Allocates a box on `node`, and initialises it in place.
-pub(crate) fn box_on<T>(node: NumaNode, value: impl Init<T>, flags: Flags) -> Result<KBox<T>> {
-    let memory = Kmalloc::alloc(Layout::new::<T>(), flags, node)?;
-    // SAFETY: `memory` comes from `Kmalloc` with the layout of `T`, and needs no initialising.
+/// Allocates a box on the node of `cpu`, charged to the active memory cgroup, and initialises it in
+/// place. It may sleep, but gives up quietly rather than have a process killed to make room.
+pub(crate) fn optional_box_near<T>(cpu: CpuId, value: impl Init<T>) -> Option<KBox<T>> {
+    const { assert!(size_of::<T>() > 0 && align_of::<T>() <= Kmalloc::MIN_ALIGN) };
+    if !cpu::is_possible(cpu) {
+        return None;
+    }
+    // SAFETY: `cpu` is possible.
+    let memory = unsafe { bindings::shim_kmalloc_optional(size_of::<T>(), cpu.as_u32()) };
+    let memory = NonNull::new(memory)?;
+    // SAFETY: It is from `kmalloc()`, as `Kmalloc`'s are, fits `T`, and needs no initialising.
     let empty = unsafe { KBox::<MaybeUninit<T>>::from_raw(memory.as_ptr().cast()) };
-    Ok(empty.write_init(value)?)
+    empty.write_init(value).ok()
 }

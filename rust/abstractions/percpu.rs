@@ -65,6 +65,16 @@ impl<T> PerCpu<T> {
         self.slot(cpu).map(|slot| unsafe { &*slot })
     }
 
+    /// Returns the value of the CPU that the caller is on.
+    ///
+    /// # Safety
+    ///
+    /// Preemption must be off.
+    pub(super) unsafe fn local(&self) -> &T {
+        // SAFETY: A CPU that runs code is possible, so by the type invariant it has a valid `T`.
+        unsafe { &*bindings::shim_this_cpu_ptr(self.base.as_ptr()).cast() }
+    }
+
     /// Returns each possible CPU with its value, in ascending order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (CpuId, &T)> {
         cpu::possible().filter_map(|cpu| Some((cpu, self.get(cpu)?)))

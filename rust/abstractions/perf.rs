@@ -21,8 +21,10 @@ mod aux;
 mod bus;
 mod callbacks;
 mod counter;
+mod doorbell;
 mod event;
 mod pmu;
+mod sample;
 
 pub(crate) use aux::Aux;
 pub(crate) use bus::Bus;
@@ -31,6 +33,7 @@ pub use counter::{
     KernelCounter,
     Reading, //
 };
+pub(crate) use doorbell::Doorbell;
 pub use event::Owner;
 pub(crate) use event::{
     Event,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Read-only sysfs files of a device, built at run time.
+//! sysfs files of a device, built at run time.
 //!
 //! C header: `include/linux/sysfs.h`
 
@@ -9,6 +9,7 @@ use core::ptr;
 use kernel::{
     container_of,
     cpumask::CpumaskVar,
+    error::to_result,
     fmt,
     prelude::*,
     str::CString,
@@ -24,11 +25,12 @@ pub(crate) trait CpuList: Send + Sync {
 enum Content {
     Text(CString),
     Cpus(KBox<dyn CpuList>),
+    Number(fn() -> u64, Option<fn(u64) -> Result>),
 }
 
 /// # Invariants
 ///
-/// `raw` names `name`, and its callback is [`File::show`].
+/// `raw` names `name`, and its callbacks are [`File::show`] and [`File::store`].
 struct File {
     raw: Opaque<bindings::device_attribute>,
     _name: CString,
@@ -55,8 +57,35 @@ impl File {
                 // SAFETY: `page` is from sysfs, and `mask` is valid for the call.
                 unsafe { bindings::shim_sysfs_emit_cpumask(page, mask.as_raw()) }
             }),
+            // SAFETY: `page` is from sysfs, and the format takes one 64-bit number.
+            Content::Number(get, _) => unsafe {
+                bindings::sysfs_emit(page, c"%llu\n".as_char_ptr(), get())
+            },
         };
         length as isize
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be the `raw` of a live `File`, and `text` a C string.
+    unsafe extern "C" fn store(
+        _: *mut bindings::device,
+        raw: *mut bindings::device_attribute,
+        text: *const c_char,
+        length: usize,
+    ) -> isize {
+        // SAFETY: By the safety requirements.
+        let file = unsafe { &*container_of!(Opaque::cast_from(raw), Self, raw) };
+        let Content::Number(_, Some(set)) = file.content else {
+            return EPERM.to_errno() as isize;
+        };
+        let mut number = 0;
+        // SAFETY: By the safety requirements.
+        let parsed = to_result(unsafe { bindings::kstrtoull(text, 0, &mut number) });
+        match parsed.and_then(|()| set(number)) {
+            Ok(()) => length as isize,
+            Err(error) => error.to_errno() as isize,
+        }
     }
 }
 
@@ -97,11 +126,25 @@ impl Directory {
         self.add(name, Content::Cpus(KBox::new(list, GFP_KERNEL)?))
     }
 
+    /// Adds a file that holds a number, which root can change if there is a `set`.
+    pub(crate) fn number(
+        &mut self,
+        name: fmt::Arguments<'_>,
+        get: fn() -> u64,
+        set: Option<fn(u64) -> Result>,
+    ) -> Result {
+        self.add(name, Content::Number(get, set))
+    }
+
     fn add(&mut self, name: fmt::Arguments<'_>, content: Content) -> Result {
         let name = CString::try_from_fmt(name)?;
         let mut raw = bindings::device_attribute::default();
         raw.attr.name = name.as_char_ptr();
         raw.attr.mode = 0o444;
+        if let Content::Number(_, Some(_)) = content {
+            raw.attr.mode = 0o644;
+            raw.__bindgen_anon_2.store = Some(File::store);
+        }
         raw.__bindgen_anon_1.show = Some(File::show);
         // SAFETY: The attribute is valid for writes.
         unsafe { bindings::shim_sysfs_attr_init(&raw mut raw.attr) };

@@ -23,6 +23,11 @@ pub(crate) fn now() -> u64 {
     unsafe { bindings::ktime_get() as u64 }
 }
 
+/// Returns a span of `nanoseconds`, or the longest there is.
+pub(crate) fn delta(nanoseconds: u64) -> Delta {
+    Delta::from_nanos(i64::try_from(nanoseconds).unwrap_or(i64::MAX))
+}
+
 /// Initialises a pinned, hard timer.
 ///
 /// # Safety

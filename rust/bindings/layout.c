@@ -5,6 +5,7 @@
  */
 
 #include <linux/perf_event.h>
+#include <asm/unwind.h>
 
 #define EMIT(expression, value) \
 	asm volatile("\n.ascii \"->" expression " == %c0\"" : : "i" (value))
@@ -43,12 +44,14 @@ static void __used layouts(void)
 	FIELD(perf_event, pmu);
 	FIELD(perf_event, pmu_private);
 	FIELD(perf_event, state);
+	FIELD(perf_event, attach_state);
 	FIELD(perf_event, count);
 	FIELD(perf_event, attr);
 	FIELD(perf_event, hw);
 	FIELD(perf_event, cpu);
 	FIELD(perf_event, destroy);
 	FIELD(perf_event, oncpu);
+	FIELD(perf_event, overflow_handler);
 	FIELD(perf_event, owner);
 	FIELD(perf_event, pmu_list);
 	FIELD(perf_event, tstamp);
@@ -58,6 +61,10 @@ static void __used layouts(void)
 	TYPE(hw_perf_event);
 	FIELD(hw_perf_event, state);
 	FIELD(hw_perf_event, sample_period);
+	FIELD(hw_perf_event, addr_filters);
+
+	TYPE(perf_sample_data);
+	TYPE(unwind_state);
 
 	TYPE(perf_output_handle);
 	FIELD(perf_output_handle, size);
@@ -66,4 +73,6 @@ static void __used layouts(void)
 	TYPE(perf_event_attr);
 	RENAMED(perf_event_attr, type, type_);
 	FIELD(perf_event_attr, config);
+	FIELD(perf_event_attr, sample_type);
+	FIELD(perf_event_attr, sample_max_stack);
 }

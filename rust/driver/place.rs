@@ -5,6 +5,7 @@
 use crate::{
     abstractions::{
         cpu,
+        sysfs::CpuList,
         x86, //
     },
     hw::part::{
@@ -17,6 +18,7 @@ use crate::{
 };
 use kernel::{
     cpu::CpuId,
+    cpumask::CpumaskVar,
     prelude::*, //
 };
 
@@ -65,5 +67,16 @@ impl Survey {
             banks,
             unknown_layout,
         })
+    }
+}
+
+/// Up to this many of the online CPUs, for a `cpumask` file.
+pub(super) struct FirstOnline(pub(super) usize);
+
+impl CpuList for FirstOnline {
+    fn cpus(&self) -> Result<CpumaskVar> {
+        let mut mask = CpumaskVar::new_zero(GFP_KERNEL)?;
+        cpu::online().take(self.0).for_each(|cpu| mask.set(cpu));
+        Ok(mask)
     }
 }

@@ -10,31 +10,28 @@
 //! through kernel counters, so this works on either counting driver.
 //!
 //! Timers only move records. All that may sleep, which is opening and closing lanes, following
-//! hotplug and growing rings, is done by the [`Recorder`]'s one work item.
+//! hotplug and growing rings, is done by the [`Recorder`]'s work items.
 //!
-//! Lock order: the hotplug lock, [`Recorder::state`], perf's context mutexes, a recording's list of
+//! Lock order: the hotplug lock, the list of recordings, the sources, perf's context mutexes, a recording's list of
 //! lanes, a lane's own lock.
 
 mod lane;
 mod memory;
 mod pmu;
 mod recording;
-mod sources;
 
 use crate::{
     abstractions::{
         cpu,
         hotplug,
-        percpu::PerCpu,
         perf,
         work::{
             self,
             Work, //
         }, //
     },
-    hw::part::Part, //
+    driver::sources::Commons, //
 };
-use core::sync::atomic::AtomicU32;
 use kernel::{
     cpu::CpuId,
     new_mutex,
@@ -47,7 +44,6 @@ use kernel::{
 };
 use pmu::TracePmu;
 use recording::Recording;
-use sources::Sources;
 
 /// The PMU and all behind it, for as long as this value lives.
 pub(super) struct Tracing {
@@ -59,20 +55,20 @@ impl Tracing {
     /// before them.
     pub(super) fn new(
         module: &'static ThisModule,
-        part: Part,
-        bus: perf::Bus,
+        commons: Arc<Commons>,
         counting_driver: &str,
         ring_limit_kib: u32,
     ) -> Result<Self> {
+        let recordings = Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?;
+        let grower = Grower {
+            recordings: recordings.clone(),
+        };
         let recorder = try_pin_init!(Recorder {
             ring_limit_kib,
-            samplers: PerCpu::new()?,
-            state <- new_mutex!(State {
-                recordings: KVec::new(),
-                sources: Sources::new(part, bus),
-            }),
+            grower <- Work::new(Ok(grower)),
+            keeper <- Work::new(Ok(Keeper { recordings, commons })),
         });
-        let recorder = Arc::pin_init(Work::new(recorder), GFP_KERNEL)?;
+        let recorder = Arc::pin_init(recorder, GFP_KERNEL)?;
         let name = CString::try_from(c"amd_uncore_trace")?;
         let pmu = perf::Registration::new(
             module,
@@ -87,32 +83,42 @@ impl Tracing {
     }
 }
 
-struct State {
-    recordings: KVec<Arc<Recording>>,
-    sources: Sources,
-}
-
 /// What all recordings share.
 #[pin_data]
 struct Recorder {
     ring_limit_kib: u32,
-    /// How many lanes sample on each CPU, and so share its budget of time.
-    samplers: PerCpu<AtomicU32>,
     #[pin]
-    state: Mutex<State>,
+    grower: Work<Grower>,
+    #[pin]
+    keeper: Work<Keeper>,
 }
 
-impl work::Handler for Recorder {
+type Recordings = Arc<Mutex<KVec<Arc<Recording>>>>;
+
+/// Grows rings. That is urgent, and must not wait for a CPU that is slow to come or go.
+struct Grower {
+    recordings: Recordings,
+}
+
+impl work::Handler for Grower {
     fn run(&self) {
-        // Growth is urgent, and must not wait for a CPU that is slow to come or go.
-        for recording in self.state.lock().recordings.iter() {
+        for recording in self.recordings.lock().iter() {
             recording.grow_rings();
         }
+    }
+}
+
+/// Opens and closes lanes, and has them follow their counters.
+struct Keeper {
+    recordings: Recordings,
+    commons: Arc<Commons>,
+}
+
+impl work::Handler for Keeper {
+    fn run(&self) {
         hotplug::hold(|held| {
-            let State {
-                recordings,
-                sources,
-            } = &mut *self.state.lock();
+            let mut recordings = self.recordings.lock();
+            let sources = &mut *self.commons.sources.lock();
             recordings.retain(|recording| recording.tend(sources, held));
         });
     }
@@ -120,14 +126,14 @@ impl work::Handler for Recorder {
 
 impl hotplug::Handler for perf::Registration<TracePmu> {
     fn online(&self, _: CpuId) -> Result {
-        for recording in self.0.state.lock().recordings.iter() {
+        for recording in self.0.keeper.recordings.lock().iter() {
             recording.cpus_changed();
         }
         Ok(())
     }
 
     fn offline(&self, leaving: CpuId) {
-        for recording in self.0.state.lock().recordings.iter() {
+        for recording in self.0.keeper.recordings.lock().iter() {
             recording.leave(leaving);
             recording.cpus_changed();
         }

@@ -3,6 +3,8 @@
 #include <linux/cpuhotplug.h>
 #include <linux/hrtimer.h>
 #include <linux/percpu.h>
+#include <linux/sched.h>
+#include <linux/smp.h>
 #include <linux/topology.h>
 #include <linux/workqueue.h>
 
@@ -29,6 +31,21 @@ void *shim_alloc_percpu(size_t size, size_t align)
 void *shim_per_cpu_ptr(void *base, unsigned int cpu)
 {
 	return per_cpu_ptr((void __percpu __force *)(unsigned long)base, cpu);
+}
+
+void *shim_this_cpu_ptr(void *base)
+{
+	return this_cpu_ptr((void __percpu __force *)(unsigned long)base);
+}
+
+bool shim_cpu_runs_idle_task(unsigned int cpu)
+{
+	return is_idle_task(READ_ONCE(per_cpu(current_task, cpu)));
+}
+
+void shim_init_csd(call_single_data_t *csd, void (*run)(void *), void *data)
+{
+	INIT_CSD(csd, run, data);
 }
 
 int shim_cpuhp_setup_online_multi(const char *name,

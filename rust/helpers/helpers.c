@@ -4,6 +4,7 @@
  * is also bindgen's input.
  */
 
+#include "callchain.c"
 #include "cpu.c"
 #include "lock.c"
 #include "perf.c"

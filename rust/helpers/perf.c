@@ -39,3 +39,40 @@ void shim_perf_attr_init(struct perf_event_attr *attr, u32 type, u64 config, u64
 	*attr = (struct perf_event_attr) { .size = sizeof(*attr), .type = type, .config = config,
 		.sample_period = period, .pinned = pinned, .disabled = 1 };
 }
+
+u64 shim_perf_attr_config1(const struct perf_event_attr *attr)
+{
+	return attr->config1;
+}
+
+u64 shim_perf_attr_sample_freq(const struct perf_event_attr *attr)
+{
+	return attr->sample_freq;
+}
+
+void shim_perf_attr_clear_freq(struct perf_event_attr *attr)
+{
+	attr->freq = 0;
+}
+
+bool shim_perf_attr_exclude_callchain_kernel(const struct perf_event_attr *attr)
+{
+	return attr->exclude_callchain_kernel;
+}
+
+bool shim_perf_attr_exclude_callchain_user(const struct perf_event_attr *attr)
+{
+	return attr->exclude_callchain_user;
+}
+
+void shim_perf_sample_data_init(struct perf_sample_data *data, u64 period)
+{
+	perf_sample_data_init(data, 0, period);
+}
+
+void shim_perf_sample_set_callchain(struct perf_sample_data *data, u64 *callchain, u64 bytes)
+{
+	data->callchain = (struct perf_callchain_entry *)callchain;
+	data->dyn_size += bytes;
+	data->sample_flags |= PERF_SAMPLE_CALLCHAIN;
+}

@@ -36,10 +36,10 @@ struct dentry *shim_debugfs_create_dir(const char *name)
 	return debugfs_create_dir(name, NULL);
 }
 
-void shim_debugfs_create_file(const char *name, struct dentry *parent, void *data,
-			      const struct file_operations *operations)
+struct dentry *shim_debugfs_create_file(const char *name, struct dentry *parent, void *data,
+					const struct file_operations *operations)
 {
-	debugfs_create_file(name, 0400, parent, data, operations);
+	return debugfs_create_file(name, 0600, parent, data, operations);
 }
 
 void shim_debugfs_remove(struct dentry *directory)

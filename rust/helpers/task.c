@@ -2,6 +2,7 @@
 
 #include <linux/memcontrol.h>
 #include <linux/sched/mm.h>
+#include <linux/slab.h>
 
 struct mem_cgroup *shim_get_current_memcg(void)
 {
@@ -16,6 +17,12 @@ void shim_mem_cgroup_put(struct mem_cgroup *memcg)
 struct mem_cgroup *shim_set_active_memcg(struct mem_cgroup *memcg)
 {
 	return set_active_memcg(memcg);
+}
+
+void *shim_kmalloc_optional(size_t size, unsigned int cpu)
+{
+	return kmalloc_node(size, GFP_KERNEL_ACCOUNT | __GFP_RETRY_MAYFAIL | __GFP_NOWARN,
+			    cpu_to_node(cpu));
 }
 
 void shim_current_comm(char *name, size_t size)

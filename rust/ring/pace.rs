@@ -9,6 +9,12 @@ const CPU_SHARE: u64 = 6;
 const SMOOTHING: u64 = 8;
 const MOST_DOUBLINGS: u8 = 16;
 
+/// Returns how far apart samples of this `cost` must be, on a CPU that has `samplers` in all.
+pub fn least_interval(cost: u64, samplers: u64) -> u64 {
+    cost.saturating_mul(CPU_SHARE)
+        .saturating_mul(samplers.max(1))
+}
+
 /// How many periods a sampler leaves between samples: a power of two, which follows its cost.
 #[derive(Default)]
 pub struct Pace {
@@ -26,10 +32,7 @@ impl Pace {
     /// next one. Times are in nanoseconds.
     pub fn next(&mut self, period: u64, cost: u64, samplers: u64) -> u64 {
         self.mean_cost = self.mean_cost - self.mean_cost / SMOOTHING + cost / SMOOTHING;
-        let least = self
-            .mean_cost
-            .saturating_mul(CPU_SHARE)
-            .saturating_mul(samplers.max(1));
+        let least = least_interval(self.mean_cost, samplers);
         let interval = |doublings: u8| period.saturating_mul(1 << doublings);
 
         // It speeds up only with room to spare, so as not to flap.

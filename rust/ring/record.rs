@@ -37,6 +37,15 @@ pub const SETS: [(&str, &[&str]); 5] = [
     ("links", &["link_out", "link_in"]),
 ];
 
+/// The mask that selects DRAM traffic.
+pub const MEMORY: u64 = 1;
+
+/// Returns whether `sets`, a mask over [`SETS`], selects the named events with this stem.
+pub fn selects(sets: u64, stem: &str) -> bool {
+    let mut all = SETS.iter().enumerate();
+    all.any(|(bit, (_, stems))| sets & (1 << bit) != 0 && stems.contains(&stem))
+}
+
 const START: u8 = 1;
 const OPENED: u8 = 2;
 const SAMPLE: u8 = 3;

@@ -2,12 +2,18 @@
 
 //! A client of `amd_uncore_rs`: the manual's example, and the tests' way into the kernel.
 //!
-//! While it is loaded it holds one kernel counter, chosen by its parameters. Reading
+//! Given a `pmu`, it holds one kernel counter while it is loaded. Reading
 //! `amd_uncore_selftest/counter` in debugfs shows it, and writing 0 or 1 disables or enables it.
+//! The other files there exercise callchain entries.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
+
+mod callchains;
+#[expect(unsafe_code)]
+mod contexts;
 
 use amd_uncore::{
+    debugfs,
     run_on,
     CounterAttr,
     KernelCounter,
@@ -18,9 +24,9 @@ use kernel::{
         nr_cpu_ids,
         CpuId, //
     },
-    debugfs,
-    fmt,
     prelude::*,
+    seq_file::SeqFile,
+    seq_print,
     str::kstrtobool_bytes,
     uaccess::UserSliceReader, //
 };
@@ -33,7 +39,7 @@ module! {
     params: {
         pmu: u32 {
             default: 0,
-            description: "The PMU, from its type file in sysfs",
+            description: "The PMU, from its type file in sysfs; 0 for no counter",
         },
         config: u64 {
             default: 0,
@@ -51,13 +57,35 @@ module! {
 }
 
 struct Selftest {
-    _file: Pin<KBox<debugfs::File<Client>>>,
+    _counter: Option<Pin<KBox<debugfs::File<Client>>>>,
+    _callchains: callchains::Files,
 }
 
 impl kernel::Module for Selftest {
-    fn init(_: &'static ThisModule) -> Result<Self> {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let directory = debugfs::Entry::directory(c"amd_uncore_selftest")?;
+        let counter = match module_parameters::pmu.value() {
+            0 => None,
+            pmu => Some(debugfs::File::new(
+                module,
+                &directory,
+                c"counter",
+                Client::new(pmu)?,
+            )?),
+        };
+        Ok(Self {
+            _counter: counter,
+            _callchains: callchains::Files::new(module, &directory)?,
+        })
+    }
+}
+
+struct Client(KernelCounter);
+
+impl Client {
+    fn new(pmu: u32) -> Result<Self> {
         let attr = CounterAttr {
-            pmu: module_parameters::pmu.value(),
+            pmu,
             config: module_parameters::config.value(),
             sample_period: module_parameters::sample_period.value(),
             pinned: false,
@@ -65,22 +93,15 @@ impl kernel::Module for Selftest {
         let cpu = CpuId::from_u32(module_parameters::cpu.value()).ok_or(ENODEV)?;
         let counter = KernelCounter::new(&attr, cpu)?;
         counter.enable();
-
-        let directory = debugfs::Dir::new(c"amd_uncore_selftest");
-        let file = directory.read_write_file(c"counter", Client(counter));
-        Ok(Self {
-            _file: KBox::pin_init(file, GFP_KERNEL)?,
-        })
+        Ok(Self(counter))
     }
 }
 
-struct Client(KernelCounter);
-
-impl debugfs::Writer for Client {
-    fn write(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl debugfs::Content for Client {
+    fn show(&self, f: &SeqFile) -> Result {
         let Self(counter) = self;
-        writeln!(f, "owner {:?}", counter.owner())?;
-        writeln!(f, "cpu {}", counter.cpu().map_or(-1, i32::from))?;
+        seq_print!(f, "owner {:?}\n", counter.owner());
+        seq_print!(f, "cpu {}\n", counter.cpu().map_or(-1, i32::from));
 
         // Only the counter's own CPU can read it without a lock.
         for cpu in (0..nr_cpu_ids()).filter_map(CpuId::from_u32) {
@@ -90,7 +111,7 @@ impl debugfs::Writer for Client {
                     enabled,
                     running,
                 } = reading;
-                writeln!(f, "local {} {count} {enabled} {running}", cpu.as_u32())?;
+                seq_print!(f, "local {} {count} {enabled} {running}\n", cpu.as_u32());
             }
         }
         let Reading {
@@ -98,12 +119,11 @@ impl debugfs::Writer for Client {
             enabled,
             running,
         } = counter.read();
-        writeln!(f, "read {count} {enabled} {running}")
+        seq_print!(f, "read {count} {enabled} {running}\n");
+        Ok(())
     }
-}
 
-impl debugfs::Reader for Client {
-    fn read_from_slice(&self, text: &mut UserSliceReader) -> Result {
+    fn store(&self, mut text: UserSliceReader) -> Result {
         match kstrtobool_bytes(&[text.read::<u8>()?])? {
             true => self.0.enable(),
             false => self.0.disable(),

@@ -5,6 +5,7 @@
 use super::{
     aux,
     pmu::Data,
+    Doorbell,
     Event,
     NewEvent,
     Pmu,
@@ -25,6 +26,10 @@ use core::{
 use kernel::{
     error::from_result,
     prelude::*,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
     types::ForeignOwnable, //
 };
 
@@ -37,7 +42,7 @@ impl<T: Pmu> Callbacks<T> {
     pub(super) fn fill(pmu: &mut bindings::pmu) {
         pmu.task_ctx_nr = bindings::perf_invalid_context;
         pmu.capabilities = bindings::PERF_PMU_CAP_NO_EXCLUDE as c_int;
-        if !T::HAS_TICK {
+        if !T::HAS_TICK && !T::HAS_RUNG {
             pmu.capabilities |= bindings::PERF_PMU_CAP_NO_INTERRUPT as c_int;
         }
         if T::HAS_CHECK_PERIOD {
@@ -82,8 +87,10 @@ impl<T: Pmu> Callbacks<T> {
         // SAFETY: By the safety requirements, and unregistering waits for us.
         let driver = unsafe { Registration::<T>::driver(pmu) };
         from_result(|| {
+            let doorbell = T::HAS_RUNG.then(|| Doorbell::new(Self::rung)).transpose()?;
             // SAFETY: This is the `event_init` call.
-            let data = driver.event_init(&mut unsafe { NewEvent::from_raw(raw) })?;
+            let mut event = unsafe { NewEvent::from_raw(raw, doorbell.as_ref()) };
+            let data = driver.event_init(&mut event)?;
             if T::HAS_TICK {
                 // SAFETY: The timer is in the event, and `destroy` cancels it.
                 unsafe { timer::set_up(bindings::shim_perf_event_timer(raw), Self::tick) };
@@ -91,6 +98,8 @@ impl<T: Pmu> Callbacks<T> {
             // SAFETY: Nothing else can see the event yet. From here on the core calls `destroy`.
             unsafe {
                 (*raw).hw.state = Self::STOPPED;
+                // The core uses this field only on a PMU that has address filters.
+                (*raw).hw.addr_filters = doorbell.map_or(ptr::null_mut(), Arc::into_foreign);
                 (*raw).pmu_private = data.into_foreign();
                 (*raw).destroy = Some(Self::destroy);
             }
@@ -105,6 +114,10 @@ impl<T: Pmu> Callbacks<T> {
         if T::HAS_TICK {
             // SAFETY: `event_init` set the timer up.
             unsafe { bindings::hrtimer_cancel(bindings::shim_perf_event_timer(raw)) };
+        }
+        if T::HAS_RUNG {
+            // SAFETY: `event_init` put a doorbell there, and no borrow of it is left.
+            unsafe { Arc::<Doorbell>::from_foreign((*raw).hw.addr_filters) }.close();
         }
         // SAFETY: The event still has its PMU. The lock keeps `for_each_active` away from the data.
         let data = unsafe {
@@ -172,6 +185,25 @@ impl<T: Pmu> Callbacks<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// `raw` must have passed [`Self::event_init`] and not be destroyed during `'a`.
+    unsafe fn doorbell<'a>(raw: *mut bindings::perf_event) -> Option<ArcBorrow<'a, Doorbell>> {
+        // SAFETY: `event_init` put a doorbell there.
+        T::HAS_RUNG.then(|| unsafe { Arc::<Doorbell>::borrow((*raw).hw.addr_filters) })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::add`].
+    unsafe fn rung(raw: *mut bindings::perf_event) {
+        if T::HAS_RUNG {
+            // SAFETY: By the safety requirements.
+            let (event, data, irqs_off) = unsafe { Self::parts(raw) };
+            T::rung(event, data, &irqs_off);
+        }
+    }
+
     /// Sets `hw.state` and returns whether that changed it: the core can stop an event twice.
     ///
     /// # Safety
@@ -199,6 +231,11 @@ impl<T: Pmu> Callbacks<T> {
                     bindings::shim_hrtimer_start_pinned(bindings::shim_perf_event_timer(raw), 0)
                 };
             }
+            // SAFETY: By the safety requirements.
+            if let Some(doorbell) = unsafe { Self::doorbell(raw) } {
+                // SAFETY: The event runs here until `stop`, which disconnects it.
+                unsafe { doorbell.connect(raw) };
+            }
             // SAFETY: The event is live.
             unsafe { bindings::perf_event_update_userpage(raw) };
         }
@@ -213,6 +250,10 @@ impl<T: Pmu> Callbacks<T> {
             if T::HAS_TICK {
                 // SAFETY: `event_init` set the timer up. It is not running, since we are on its CPU.
                 unsafe { bindings::hrtimer_try_to_cancel(bindings::shim_perf_event_timer(raw)) };
+            }
+            // SAFETY: By the safety requirements.
+            if let Some(doorbell) = unsafe { Self::doorbell(raw) } {
+                doorbell.disconnect();
             }
             if T::HAS_STOP {
                 // SAFETY: By the safety requirements.

@@ -135,12 +135,13 @@ impl KernelCounter {
         CpuId::from_i32(field!(self, cpu))
     }
 
-    /// Returns whether it is enabled.
+    /// Returns whether it is enabled and has a CPU.
     ///
-    /// perf itself disables a counter whose domain has no CPU left, and fails a pinned one that
-    /// cannot run. Neither recovers. While a counter moves to another CPU it reads as disabled too.
+    /// A counter whose domain has lost its last CPU never has one again, and perf disables a pinned
+    /// one that cannot run. While a counter moves to another CPU, this is false too.
     pub fn is_enabled(&self) -> bool {
         field!(self, state) >= bindings::PERF_EVENT_STATE_INACTIVE
+            && field!(self, attach_state) & bindings::PERF_ATTACH_CONTEXT != 0
     }
 
     /// Returns who perf holds to be the owner, which is always the kernel.
@@ -170,7 +171,7 @@ impl KernelCounter {
     pub fn read_local(&self, irqs_off: &IrqsOff) -> Option<Reading> {
         let (event, here) = (self.0.as_ptr(), i32::from(irqs_off.cpu()));
         let state = field!(self, state);
-        if field!(self, cpu) != here || state < bindings::PERF_EVENT_STATE_INACTIVE {
+        if field!(self, cpu) != here || !self.is_enabled() {
             return None;
         }
         let is_running = state == bindings::PERF_EVENT_STATE_ACTIVE && field!(self, oncpu) == here;

@@ -2,20 +2,22 @@
 
 //! A PMU driver's view of `struct perf_event`.
 
-use super::Aux;
+use super::{
+    sample,
+    Aux,
+    Doorbell, //
+};
 use crate::{
     abstractions::cpu::IrqsOff,
     bindings, //
 };
-use core::{
-    iter,
-    marker::PhantomData, //
-};
+use core::iter;
 use kernel::{
     container_of,
     cpu::CpuId,
     error::to_result,
     prelude::*,
+    sync::Arc,
     types::Opaque, //
 };
 
@@ -64,6 +66,19 @@ impl Event {
         }
     }
 
+    /// Emits a sample with the period `weight` of what this CPU was doing, if the event samples and
+    /// this is its CPU.
+    pub(crate) fn emit_sample(&self, weight: u64, irqs_off: &IrqsOff) {
+        let raw = self.0.get();
+        // SAFETY: The event is live. With interrupts off, it cannot arrive on or leave this CPU.
+        unsafe {
+            let is_here = (&raw const (*raw).oncpu).read_volatile() == irqs_off.cpu().into();
+            if is_here && (*raw).hw.sample_period != 0 {
+                sample::emit(raw, weight);
+            }
+        }
+    }
+
     /// Adds `delta` to the count that readers see. An NMI may interrupt this and do the same.
     pub(crate) fn add_count(&self, delta: u64, _: &IrqsOff) {
         // SAFETY: The event is live.
@@ -109,18 +124,18 @@ impl<'a> Tick<'a> {
 /// holds the mutex that guards that group.
 pub(crate) struct NewEvent<'a> {
     raw: *mut bindings::perf_event,
-    _call: PhantomData<&'a mut ()>,
+    doorbell: Option<&'a Arc<Doorbell>>,
 }
 
-impl NewEvent<'_> {
+impl<'a> NewEvent<'a> {
     /// # Safety
     ///
     /// The type invariant must hold for as long as the value lives.
-    pub(super) unsafe fn from_raw(raw: *mut bindings::perf_event) -> Self {
-        Self {
-            raw,
-            _call: PhantomData,
-        }
+    pub(super) unsafe fn from_raw(
+        raw: *mut bindings::perf_event,
+        doorbell: Option<&'a Arc<Doorbell>>,
+    ) -> Self {
+        Self { raw, doorbell }
     }
 
     /// Returns `attr.config`.
@@ -136,6 +151,52 @@ impl NewEvent<'_> {
             let by_frequency = bindings::shim_perf_attr_freq(&raw const (*self.raw).attr);
             (!by_frequency).then_some((*self.raw).hw.sample_period)
         }
+    }
+
+    /// Returns `attr.config1`.
+    pub(crate) fn config1(&self) -> u64 {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::shim_perf_attr_config1(&raw const (*self.raw).attr) }
+    }
+
+    /// Returns the samples a second that the event asks for, or `None` if it only counts. Keeping
+    /// to that is then up to the driver.
+    ///
+    /// Fails unless each sample will carry its own period, and asks for no branch stack.
+    pub(crate) fn take_frequency(&mut self) -> Result<Option<u64>> {
+        let has_fixed_period = self.period().is_some();
+        // SAFETY: Nothing else can see the event.
+        let (attr, samples) = unsafe { (&mut (*self.raw).attr, (*self.raw).hw.sample_period != 0) };
+        let wants = |part| attr.sample_type & u64::from(part) != 0;
+        if !samples {
+            return Ok(None);
+        } else if wants(bindings::PERF_SAMPLE_BRANCH_STACK) {
+            return Err(EOPNOTSUPP);
+        } else if !wants(bindings::PERF_SAMPLE_PERIOD) || has_fixed_period {
+            return Err(EINVAL);
+        }
+        // SAFETY: As above. Otherwise the core would stop and restart the event at each of its ticks.
+        unsafe {
+            bindings::shim_perf_attr_clear_freq(attr);
+            Ok(Some(bindings::shim_perf_attr_sample_freq(attr)))
+        }
+    }
+
+    /// Returns the most frames that the event wants in a callchain, if it wants callchains.
+    pub(crate) fn callchain_depth(&self) -> Option<usize> {
+        // SAFETY: By the type invariant.
+        sample::callchain_depth(unsafe { &(*self.raw).attr })
+    }
+
+    /// Returns the event's doorbell. Only a PMU with [`super::Pmu::rung`] has any.
+    pub(crate) fn doorbell(&self) -> Result<Arc<Doorbell>> {
+        self.doorbell.cloned().ok_or(EINVAL)
+    }
+
+    /// Returns whether the event is to run as soon as it is open.
+    pub(crate) fn starts_enabled(&self) -> bool {
+        // SAFETY: By the type invariant.
+        unsafe { (*self.raw).state > bindings::PERF_EVENT_STATE_OFF }
     }
 
     /// Returns whether the event is to join a group, in which case a context mutex is held.

@@ -26,7 +26,7 @@ struct Holder {
     opener: Process,
 }
 
-impl debugfs::Show for Counting {
+impl debugfs::Content for Counting {
     fn show(&self, file: &SeqFile) -> Result {
         seq_print!(file, "pmu         cpu counter config             holder\n");
         let inventory = self.machine.inventory.lock();

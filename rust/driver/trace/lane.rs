@@ -7,7 +7,6 @@ use super::{
         Budget,
         NodeMemory, //
     },
-    sources::Shared,
     Recorder, //
 };
 use crate::{
@@ -21,15 +20,21 @@ use crate::{
             new_raw_spinlock,
             RawSpinLock, //
         },
-        numa,
+        perf::Reading,
         timer::{
             self,
+            delta,
             Timer, //
         },
-        work::Work,
         x86, //
     },
-    driver::place::Id,
+    driver::{
+        place::Id,
+        sources::{
+            common_cpu,
+            Shared, //
+        }, //
+    },
     ring::{
         buffer::Ring,
         growth,
@@ -45,10 +50,7 @@ use crate::{
         }, //
     }, //
 };
-use core::{
-    mem,
-    sync::atomic::Ordering::Relaxed, //
-};
+use core::mem;
 use kernel::{
     cpu::CpuId,
     prelude::*,
@@ -56,15 +58,14 @@ use kernel::{
     time::Delta, //
 };
 
+/// The nanoseconds after which a ring that has not been grown asks again.
+const GROWTH_RETRY: u64 = 100_000_000;
+
 /// When samples are due: at `origin` plus multiples of `period`, in nanoseconds.
 #[derive(Clone, Copy)]
 pub(super) struct Schedule {
     pub(super) origin: u64,
     pub(super) period: u64,
-}
-
-fn delta(nanoseconds: u64) -> Delta {
-    Delta::from_nanos(i64::try_from(nanoseconds).unwrap_or(i64::MAX))
 }
 
 struct Sampling {
@@ -75,14 +76,15 @@ struct Sampling {
     cpu: Option<CpuId>,
     /// The last sample: each counter's total, then each one's waiting time.
     values: KVec<u64>,
-    /// When it was taken, and for how long the first counter had then been enabled.
-    sampled_at: Option<(u64, u64)>,
+    /// What the counters read for it, and when.
+    readings: KVec<Reading>,
+    sampled_at: Option<u64>,
     /// The ring had no room for it.
     last_was_lost: bool,
     blind: u64,
     pace: Pace,
-    /// The ring has asked to grow and has had no answer, or can grow no more.
-    has_asked: bool,
+    /// The ring does not ask to grow before then: it has just asked, or has been refused.
+    quiet_until: u64,
     buffer: KVec<u64>,
 }
 
@@ -90,20 +92,36 @@ impl Sampling {
     /// Reads the counters, unless one has died or moved away. After a pause, `resumed` has it find
     /// out for how long they were stopped.
     fn read(&mut self, resumed: bool, irqs_off: &IrqsOff) -> Option<()> {
-        let (now, mut enabled) = (timer::now(), None);
+        let now = timer::now();
+        let elapsed = self.sampled_at.map_or(0, |then| now.saturating_sub(then));
         let (totals, waited) = self.values.split_at_mut_checked(self.counters.len())?;
-        for ((shared, total), waited) in self.counters.iter().zip(totals).zip(waited) {
+        let mut stopped = 0u64;
+        for ((shared, last), (total, waited)) in self
+            .counters
+            .iter()
+            .zip(&mut self.readings)
+            .zip(totals.iter_mut().zip(waited))
+        {
             let reading = shared.counter.read_local(irqs_off)?;
+            let earlier = mem::replace(last, reading);
+            let enabled = reading.enabled.saturating_sub(earlier.enabled);
+            let running = reading.running.saturating_sub(earlier.running);
             *total = reading.count;
-            *waited = reading.enabled.saturating_sub(reading.running).max(*waited);
-            enabled.get_or_insert(reading.enabled);
+            // perf's clock is not the samples'. A counter that never ran must have waited for all of
+            // the samples' time, or it would seem to have measured a zero.
+            let waiting = match running {
+                _ if running >= enabled => 0,
+                0 => elapsed,
+                _ => elapsed.min(enabled.saturating_sub(running)),
+            };
+            *waited = waited.saturating_add(waiting);
+            stopped = stopped.saturating_add(elapsed.saturating_sub(enabled));
         }
-        let earlier = self.sampled_at.replace((now, enabled?));
-        if let Some((then, enabled_then)) = earlier.filter(|_| resumed) {
-            let counted = enabled?.saturating_sub(enabled_then);
-            let missed = now.saturating_sub(then).saturating_sub(counted);
-            self.blind = self.blind.saturating_add(missed);
+        if resumed {
+            let mean = stopped.checked_div(self.counters.len() as u64)?;
+            self.blind = self.blind.saturating_add(mean);
         }
+        self.sampled_at = Some(now);
         Some(())
     }
 
@@ -121,7 +139,7 @@ impl Sampling {
                 &[]
             },
         };
-        let (time, _) = self.sampled_at?;
+        let time = self.sampled_at?;
         let record = Record { lane, time, body }.encode(&mut self.buffer)?;
         self.last_was_lost = match closing {
             true => !self.ring.push_closing(record),
@@ -142,7 +160,7 @@ pub(super) struct Lane {
     schedule: Schedule,
     memory: NodeMemory,
     initial_blocks: usize,
-    recorder: Arc<Work<Recorder>>,
+    recorder: Arc<Recorder>,
     #[pin]
     sampling: RawSpinLock<Sampling>,
 }
@@ -150,22 +168,25 @@ pub(super) struct Lane {
 impl timer::Handler for Lane {
     fn expired(&self, irqs_off: &IrqsOff) -> Option<Delta> {
         let began = timer::now();
-        let samplers = self.recorder.samplers.get(irqs_off.cpu())?.load(Relaxed);
+        let samplers = self.recorder.keeper.commons.samplers(irqs_off.cpu());
         let mut sampling = self.sampling.lock();
         let sampled = sampling.read(false, irqs_off).is_some();
         if sampled {
             sampling.store(self.number, false);
         }
-        let asks =
-            sampling.ring.pending_growth() > 0 && !mem::replace(&mut sampling.has_asked, true);
+        let asks = began >= sampling.quiet_until && sampling.ring.pending_growth() > 0;
+        if asks {
+            sampling.quiet_until = began.saturating_add(GROWTH_RETRY);
+        }
         let cost = timer::now().saturating_sub(began);
-        let next = sampling
-            .pace
-            .next(self.schedule.period, cost, samplers.into());
+        let next = sampling.pace.next(self.schedule.period, cost, samplers);
         drop(sampling);
 
-        if asks || !sampled {
-            self.recorder.queue();
+        if asks {
+            self.recorder.grower.queue();
+        }
+        if !sampled {
+            self.recorder.keeper.queue();
         }
         sampled.then(|| delta(next))
     }
@@ -175,13 +196,13 @@ impl Lane {
     /// Makes lane `number` for `counters` in `domain`, of which `cpu` is a member. Its ring takes
     /// at most `most_blocks` at first, and opens with the record that describes it.
     pub(super) fn new(
-        recorder: &Arc<Work<Recorder>>,
+        recorder: &Arc<Recorder>,
         (number, schedule): (u32, Schedule),
         (domain, cpu): (Id, CpuId),
         counters: KVec<Arc<Shared>>,
         most_blocks: usize,
     ) -> Result<Arc<TimedLane>> {
-        let memory = NodeMemory(numa::node_of(cpu));
+        let memory = NodeMemory(cpu);
         let words = record::sample_words(counters.len(), false);
         let blocks = growth::initial_blocks(schedule.period, words).min(most_blocks);
         let mut ring = Ring::new(&memory, blocks).ok_or(ENOMEM)?;
@@ -206,6 +227,7 @@ impl Lane {
         ring.push(opened.encode(&mut buffer).ok_or(E2BIG)?);
         // A description and a sample both have two words for each counter.
         values.fill(0);
+        let readings = KVec::from_elem(Reading::default(), counters.len(), GFP_KERNEL)?;
 
         let lane = pin_init!(Self {
             domain,
@@ -219,11 +241,12 @@ impl Lane {
                 counters,
                 cpu: None,
                 values,
+                readings,
                 sampled_at: None,
                 last_was_lost: false,
                 blind: 0,
                 pace: Pace::default(),
-                has_asked: false,
+                quiet_until: 0,
                 buffer,
             }),
         });
@@ -271,7 +294,6 @@ impl Lane {
             .pending_growth()
             .min(budget.left());
         while wanted > 0 {
-            // After a failure, the ring asks no more until something else has the work run.
             let Some(extension) = budget
                 .account
                 .charge(|| Extension::new(&self.memory, wanted))
@@ -285,8 +307,8 @@ impl Lane {
             }
             budget.spend(blocks);
             wanted = wanted.saturating_sub(blocks);
+            self.sampling.lock().quiet_until = 0;
         }
-        self.sampling.lock().has_asked = budget.left() == 0;
     }
 }
 
@@ -296,12 +318,7 @@ impl TimedLane {
     pub(super) fn follow_counters(&self, _: &Held) -> Result {
         let (here, there) = {
             let sampling = self.sampling.lock();
-            let cpu = sampling.counters.first().and_then(|it| it.counter.cpu());
-            let is_there = |it: &Arc<Shared>| it.counter.is_enabled() && it.counter.cpu() == cpu;
-            (
-                sampling.cpu,
-                cpu.filter(|_| sampling.counters.iter().all(is_there)),
-            )
+            (sampling.cpu, common_cpu(&sampling.counters))
         };
         let there = there.ok_or(ENODEV)?;
         if here == Some(there) {
@@ -312,11 +329,7 @@ impl TimedLane {
             let mut sampling = self.sampling.lock();
             sampling.read(true, irqs_off).ok_or(ENODEV)?;
             sampling.store(self.number, false);
-            self.recorder
-                .samplers
-                .get(there)
-                .ok_or(ENODEV)?
-                .fetch_add(1, Relaxed);
+            self.recorder.keeper.commons.count_samplers(there, 1);
             sampling.cpu = Some(there);
             drop(sampling);
 
@@ -333,9 +346,7 @@ impl TimedLane {
         let Some(cpu) = self.sampling.lock().cpu.take() else {
             return;
         };
-        if let Some(samplers) = self.recorder.samplers.get(cpu) {
-            samplers.fetch_sub(1, Relaxed);
-        }
+        self.recorder.keeper.commons.count_samplers(cpu, -1);
         // If the counters have gone, the sample before is the last.
         let _ = cpu::run_on(cpu, |irqs_off| {
             let mut sampling = self.sampling.lock();

@@ -17,20 +17,20 @@ use core::sync::atomic::{
     Ordering::Relaxed, //
 };
 use kernel::{
-    alloc::NumaNode,
+    cpu::CpuId,
     prelude::*, //
 };
 
-/// Pages from one NUMA node, charged to the active memory cgroup.
+/// Pages from a CPU's NUMA node, charged to the active memory cgroup.
 #[derive(Clone, Copy)]
-pub(super) struct NodeMemory(pub(super) NumaNode);
+pub(super) struct NodeMemory(pub(super) CpuId);
 
 impl Memory for NodeMemory {
     type Page<T> = KBox<T>;
 
     fn allocate<T: Default, const N: usize>(&self) -> Option<KBox<[T; N]>> {
         let array = pin_init::init_array_from_fn(|_| T::default());
-        numa::box_on(self.0, array, GFP_KERNEL_ACCOUNT | __GFP_NOWARN).ok()
+        numa::optional_box_near(self.0, array)
     }
 }
 

@@ -7,24 +7,19 @@ use super::{
         Recording,
         Stage, //
     },
-    Recorder,
-    State, //
+    Recorder, //
 };
 use crate::{
     abstractions::{
-        cpu,
         hotplug,
         perf,
         sysfs::{
-            CpuList,
             Directory,
             Groups, //
         },
-        work::{
-            Handler,
-            Work, //
-        }, //
+        work::Handler, //
     },
+    driver::place::FirstOnline,
     ring::record::{
         END_PERIOD,
         LEAST_PERIOD,
@@ -33,7 +28,6 @@ use crate::{
     }, //
 };
 use kernel::{
-    cpumask::CpumaskVar,
     prelude::*,
     sync::Arc,
     time::Delta, //
@@ -46,12 +40,12 @@ const SLOWEST: i64 = 100_000_000;
 const BACKLOG: Delta = Delta::from_millis(1);
 
 /// The PMU.
-pub(super) struct TracePmu(pub(super) Arc<Work<Recorder>>);
+pub(super) struct TracePmu(pub(super) Arc<Recorder>);
 
 impl Drop for TracePmu {
     fn drop(&mut self) {
         // Recordings hold the recorder, so it must not be left to reap the last of them later.
-        self.0.run();
+        self.0.keeper.run();
     }
 }
 
@@ -78,7 +72,9 @@ impl perf::Pmu for TracePmu {
         let sets = event.config();
         let period = event.period().ok_or(EINVAL)?;
         // A member is opened under the mutex that opening a kernel counter takes.
+        // Mapping the AUX area would stop an event that is already running, and for good.
         if event.is_member()
+            || event.starts_enabled()
             || !(1..1 << SETS.len()).contains(&sets)
             || !(LEAST_PERIOD..=MOST_PERIOD).contains(&period)
         {
@@ -87,10 +83,8 @@ impl perf::Pmu for TracePmu {
 
         let data = KBox::new_uninit(GFP_KERNEL)?;
         hotplug::hold(|held| {
-            let State {
-                recordings,
-                sources,
-            } = &mut *self.0.state.lock();
+            let mut recordings = self.0.keeper.recordings.lock();
+            let sources = &mut *self.0.keeper.commons.sources.lock();
             recordings.reserve(1, GFP_KERNEL)?;
             let recording = Recording::open(&self.0, sets, period, sources, held)?;
             recordings.push_within_capacity(recording.clone())?;
@@ -100,6 +94,7 @@ impl perf::Pmu for TracePmu {
 
     fn tick(tick: &mut perf::Tick<'_>, TraceEvent(recording): &TraceEvent) -> Option<Delta> {
         recording.advance(Stage::Sampling);
+        recording.retry_survey();
         let delivery = tick.aux().map(|mut aux| recording.deliver(&mut aux));
         let (records, backlog) = delivery.unwrap_or_default();
         tick.add_count(records);
@@ -119,21 +114,11 @@ impl perf::Pmu for TracePmu {
     }
 }
 
-/// One event covers the machine, so tools should open it on one CPU.
-struct FirstCpu;
-
-impl CpuList for FirstCpu {
-    fn cpus(&self) -> Result<CpumaskVar> {
-        let mut mask = CpumaskVar::new_zero(GFP_KERNEL)?;
-        cpu::online().take(1).for_each(|cpu| mask.set(cpu));
-        Ok(mask)
-    }
-}
-
 /// Builds the PMU's sysfs files.
 pub(super) fn files(counting_driver: &str) -> Result<Groups> {
     let mut top = Directory::top();
-    top.cpus(fmt!("cpumask"), FirstCpu)?;
+    // One event covers the machine, so tools should open it on one CPU.
+    top.cpus(fmt!("cpumask"), FirstOnline(1))?;
     top.text(fmt!("counting_driver"), fmt!("{counting_driver}"))?;
     let mut format = Directory::named(c"format");
     for (bit, (name, _)) in SETS.iter().enumerate() {

@@ -9,7 +9,6 @@ use super::{
         TimedLane, //
     },
     memory::Budget,
-    sources::Sources,
     Recorder, //
 };
 use crate::{
@@ -21,10 +20,12 @@ use crate::{
             RawSpinLock, //
         },
         perf::Aux,
-        timer,
-        work::Work, //
+        timer, //
     },
-    driver::place::Id,
+    driver::{
+        place::Id,
+        sources::Sources, //
+    },
     ring::record::{
         self,
         Body,
@@ -36,6 +37,7 @@ use core::{
     sync::atomic::{
         AtomicBool,
         AtomicU32,
+        AtomicU64,
         AtomicU8,
         Ordering::{
             AcqRel,
@@ -71,6 +73,9 @@ const SLICE_PERIODS: u64 = 64;
 /// The most words to deliver in one interrupt: 256 KiB.
 const DELIVERY_WORDS: usize = 32 * 1024;
 
+/// The nanoseconds between tries to open a lane that could not be opened.
+const RETRY: u64 = 200_000_000;
+
 type Lanes = KVec<Arc<TimedLane>>;
 
 /// What the event's timer works on.
@@ -86,7 +91,7 @@ struct Outbox {
 /// Methods that take [`Sources`], and those that change lanes, run under the recorder's lock.
 #[pin_data]
 pub(super) struct Recording {
-    recorder: Arc<Work<Recorder>>,
+    recorder: Arc<Recorder>,
     /// A mask over [`record::SETS`].
     sets: u64,
     pub(super) schedule: Schedule,
@@ -94,6 +99,8 @@ pub(super) struct Recording {
     stage: AtomicU8,
     /// A domain may be online that has no lane.
     needs_survey: AtomicBool,
+    /// When to try again, if it still is.
+    retry_at: AtomicU64,
     lanes_opened: AtomicU32,
     first_lanes: AtomicU32,
     #[pin]
@@ -103,7 +110,7 @@ pub(super) struct Recording {
 impl Recording {
     /// Opens a lane for each online domain that has any of the `sets`.
     pub(super) fn open(
-        recorder: &Arc<Work<Recorder>>,
+        recorder: &Arc<Recorder>,
         sets: u64,
         period: u64,
         sources: &mut Sources,
@@ -119,6 +126,7 @@ impl Recording {
             budget: Budget::new(recorder.ring_limit_kib),
             stage: AtomicU8::new(Stage::Opened as u8),
             needs_survey: AtomicBool::new(false),
+            retry_at: AtomicU64::new(0),
             lanes_opened: AtomicU32::new(0),
             first_lanes: AtomicU32::new(0),
             outbox <- new_raw_spinlock!(Outbox::default()),
@@ -141,14 +149,23 @@ impl Recording {
     pub(super) fn advance(&self, stage: Stage) {
         if !self.has_reached(stage) {
             self.stage.fetch_max(stage as u8, AcqRel);
-            self.recorder.queue();
+            self.recorder.keeper.queue();
         }
     }
 
     /// Has the recorder look for domains that have come or gone, once hotplug is over.
     pub(super) fn cpus_changed(&self) {
         self.needs_survey.store(true, Relaxed);
-        self.recorder.queue();
+        self.recorder.keeper.queue();
+    }
+
+    /// Has the recorder try again, now and then, while a domain is left without its lane.
+    pub(super) fn retry_survey(&self) {
+        let now = timer::now();
+        if self.needs_survey.load(Relaxed) && now >= self.retry_at.load(Relaxed) {
+            self.retry_at.store(now.saturating_add(RETRY), Relaxed);
+            self.recorder.keeper.queue();
+        }
     }
 
     /// Returns the lanes one by one, without holding the lock meanwhile.
@@ -185,9 +202,9 @@ impl Recording {
         } else if self.has_reached(Stage::Sampling) {
             self.follow_counters(sources, held);
             if self.needs_survey.swap(false, Relaxed) {
-                if let Err(error) = self.open_lanes(sources, held) {
-                    pr_warn!("a recording cannot resume on a domain: {:?}\n", error);
-                }
+                // Until it succeeds, the reader sees the domain as a gap.
+                let failed = self.open_lanes(sources, held).is_err();
+                self.needs_survey.fetch_or(failed, Relaxed);
                 self.follow_counters(sources, held);
             }
         }
@@ -229,24 +246,38 @@ impl Recording {
         });
 
         let share = self.budget.left().checked_div(missing.len()).unwrap_or(0);
-        for place @ (id, cpu) in missing {
-            let counters = sources.acquire(self.sets, id, cpu, held)?;
-            if counters.is_empty() {
-                continue;
-            }
-            let mut offered = KVec::new();
-            offered.extend_from_slice(&counters, GFP_KERNEL)?;
-            let identity = (self.lanes_opened.load(Relaxed), self.schedule);
-            let lane = || Lane::new(&self.recorder, identity, place, counters, share);
-            let lane = self.budget.account.charge(lane)?;
-
-            let mut lanes = self.copy_lanes(|_| true)?;
-            lanes.push(lane.clone(), GFP_KERNEL)?;
-            self.replace_lanes(lanes);
-            self.lanes_opened.fetch_add(1, Relaxed);
-            self.budget.spend(lane.blocks());
-            sources.offer(&offered);
+        // One domain's failure is no reason to leave out the others.
+        let mut outcome = Ok(());
+        for place in missing {
+            outcome = outcome.and(self.open_lane(place, share, sources, held));
         }
+        outcome
+    }
+
+    fn open_lane(
+        &self,
+        place: (Id, CpuId),
+        most_blocks: usize,
+        sources: &mut Sources,
+        held: &Held,
+    ) -> Result {
+        let (id, cpu) = place;
+        let counters = sources.acquire(&|stem| record::selects(self.sets, stem), id, cpu, held)?;
+        if counters.is_empty() {
+            return Ok(());
+        }
+        let mut offered = KVec::new();
+        offered.extend_from_slice(&counters, GFP_KERNEL)?;
+        let identity = (self.lanes_opened.load(Relaxed), self.schedule);
+        let lane = || Lane::new(&self.recorder, identity, place, counters, most_blocks);
+        let lane = self.budget.account.charge(lane)?;
+
+        let mut lanes = self.copy_lanes(|_| true)?;
+        lanes.push(lane.clone(), GFP_KERNEL)?;
+        self.replace_lanes(lanes);
+        self.lanes_opened.fetch_add(1, Relaxed);
+        self.budget.spend(lane.blocks());
+        sources.offer(&offered);
         Ok(())
     }
 

@@ -2,11 +2,12 @@
 
 //! Kernel counters on the counting PMUs, shared among all who need the same event.
 //!
-//! A memory controller has only four counters, so two recordings must not take two each.
+//! A memory controller has only four counters, so two recordings or profiles must not take two each.
 
 use crate::{
     abstractions::{
         hotplug::Held,
+        percpu::PerCpu,
         perf::{
             Bus,
             CounterAttr,
@@ -30,17 +31,27 @@ use crate::{
         Source, //
     }, //
 };
+use core::sync::atomic::{
+    AtomicU32,
+    Ordering::Relaxed, //
+};
 use kernel::{
     cpu::CpuId,
+    new_mutex,
     prelude::*,
     str::CString,
-    sync::Arc, //
+    sync::{
+        Arc,
+        Mutex, //
+    }, //
 };
 
 /// A running kernel counter, and what it counts.
 pub(super) struct Shared {
     pub(super) counter: KernelCounter,
     pub(super) what: record::Counter,
+    /// How many bytes or events one count is.
+    pub(super) factor: u64,
     domain: Id,
 }
 
@@ -48,50 +59,85 @@ pub(super) struct Shared {
 pub(super) struct Sources {
     part: Part,
     bus: Bus,
+    /// The counting PMUs are ours, so each node will get its memory controllers'.
+    is_ours: bool,
     /// Each counter, once for each of its users.
     open: KVec<Arc<Shared>>,
 }
 
-/// Returns whether `event` is in one of the `sets`, a mask over [`record::SETS`].
-fn is_in(sets: u64, event: &NamedEvent) -> bool {
-    let mut chosen = record::SETS.iter().zip(0u32..);
-    chosen.any(|((_, stems), bit)| sets.wrapping_shr(bit) & 1 != 0 && stems.contains(&event.stem))
+/// The stems of the named events that are wanted.
+pub(super) type Wanted<'a> = &'a dyn Fn(&str) -> bool;
+
+/// Returns the CPU that runs all of `counters`, unless any has died. Hotplug must be held off.
+pub(super) fn common_cpu(counters: &[Arc<Shared>]) -> Option<CpuId> {
+    let cpu = counters.first()?.counter.cpu();
+    let is_there = |it: &Arc<Shared>| it.counter.is_enabled() && it.counter.cpu() == cpu;
+    cpu.filter(|_| counters.iter().all(is_there))
 }
 
-/// The bit of "memory" in a mask over [`record::SETS`].
-const MEMORY: u64 = 1;
+/// What recordings and profiles have in common.
+#[pin_data]
+pub(super) struct Commons {
+    /// How many samplers each CPU has, among which it divides their share of its time.
+    samplers: PerCpu<AtomicU32>,
+    #[pin]
+    pub(super) sources: Mutex<Sources>,
+}
 
-impl Sources {
-    pub(super) fn new(part: Part, bus: Bus) -> Self {
-        Self {
-            part,
-            bus,
-            open: KVec::new(),
-        }
+impl Commons {
+    pub(super) fn new(part: Part, bus: Bus, is_ours: bool) -> Result<Arc<Self>> {
+        let commons = try_pin_init!(Self {
+            samplers: PerCpu::new()?,
+            sources <- new_mutex!(Sources {
+                part,
+                bus,
+                is_ours,
+                open: KVec::new(),
+            }),
+        });
+        Arc::pin_init(commons, GFP_KERNEL)
     }
 
-    /// Returns counters for the `sets` in the domain `id`, of which `cpu` is an online member.
+    /// Returns how many samplers `cpu` has.
+    pub(super) fn samplers(&self, cpu: CpuId) -> u64 {
+        self.samplers
+            .get(cpu)
+            .map_or(0, |count| count.load(Relaxed).into())
+    }
+
+    /// Notes that `cpu` has `change` more samplers.
+    pub(super) fn count_samplers(&self, cpu: CpuId, change: i32) {
+        if let Some(count) = self.samplers.get(cpu) {
+            count.fetch_add(change as u32, Relaxed);
+        }
+    }
+}
+
+impl Sources {
+    /// Returns counters for the `wanted` events in the domain `id`, of which `cpu` is an online member.
     pub(super) fn acquire(
         &self,
-        sets: u64,
+        wanted: Wanted<'_>,
         id: Id,
         cpu: CpuId,
         _: &Held,
     ) -> Result<KVec<Arc<Shared>>> {
         let survey = Survey::of(&self.part, id, cpu)?;
         let mut counters = KVec::new();
-        self.add_controllers(&mut counters, sets, &survey, id, cpu)?;
+        self.add_controllers(&mut counters, wanted, &survey, id, cpu)?;
 
         // The fabric sees the same DRAM traffic, but needs multiplexing to count it.
-        let sets = if counters.is_empty() {
-            sets
-        } else {
-            sets & !MEMORY
-        };
-        for bank in survey.banks.iter().filter(|bank| bank.block != Block::Umc) {
+        let has_controllers = !counters.is_empty();
+        let wanted = &|stem: &str| wanted(stem) && !(has_controllers && stem.starts_with("dram"));
+        // An L2's events have the same names as an L3's, and must not pass for them.
+        for bank in survey
+            .banks
+            .iter()
+            .filter(|bank| !matches!(bank.block, Block::Umc | Block::L2))
+        {
             let name = CString::try_from_fmt(fmt!("{}", bank.block.pmu_name()))?;
             if let Some(pmu) = self.bus.pmu_type(&name) {
-                self.add_bank(&mut counters, sets, bank, pmu, id, cpu)?;
+                self.add_bank(&mut counters, wanted, bank, pmu, id, cpu)?;
             }
         }
         if counters.len() > record::MOST_COUNTERS {
@@ -110,7 +156,7 @@ impl Sources {
     fn add_controllers(
         &self,
         counters: &mut KVec<Arc<Shared>>,
-        sets: u64,
+        wanted: Wanted<'_>,
         survey: &Survey,
         id: Id,
         cpu: CpuId,
@@ -122,10 +168,11 @@ impl Sources {
             for number in numbers.by_ref() {
                 let name = CString::try_from_fmt(fmt!("{}_{}", bank.block.pmu_name(), number))?;
                 let Some(pmu) = self.bus.pmu_type(&name) else {
+                    // Ours are still being registered. The C driver never adds any.
                     counters.clear();
-                    return Ok(());
+                    return if self.is_ours { Err(EAGAIN) } else { Ok(()) };
                 };
-                match self.add_bank(counters, sets, bank, pmu, id, cpu) {
+                match self.add_bank(counters, wanted, bank, pmu, id, cpu) {
                     Err(ENODEV) => continue,
                     result => result?,
                 }
@@ -138,7 +185,7 @@ impl Sources {
     fn add_bank(
         &self,
         counters: &mut KVec<Arc<Shared>>,
-        sets: u64,
+        wanted: Wanted<'_>,
         bank: &Bank,
         pmu: u32,
         id: Id,
@@ -147,7 +194,7 @@ impl Sources {
         let part = self.part;
         let events = || {
             part.named_events(bank.block)
-                .filter(|event| is_in(sets, event))
+                .filter(|event| wanted(event.stem))
         };
         let pinned = events().count() <= bank.counters.into();
         let source = match bank.channel {
@@ -155,13 +202,16 @@ impl Sources {
             None if bank.block.is_cache() => Source::Cache,
             None => Source::Fabric,
         };
-        for NamedEvent { config, .. } in events() {
+        for NamedEvent { config, unit, .. } in events() {
             let what = record::Counter {
                 source,
                 pmu,
                 config,
             };
-            counters.push(self.share(what, pinned, id, cpu)?, GFP_KERNEL)?;
+            counters.push(
+                self.share(what, unit.factor(), pinned, id, cpu)?,
+                GFP_KERNEL,
+            )?;
         }
         Ok(())
     }
@@ -169,6 +219,7 @@ impl Sources {
     fn share(
         &self,
         what: record::Counter,
+        factor: u64,
         pinned: bool,
         domain: Id,
         cpu: CpuId,
@@ -201,6 +252,7 @@ impl Sources {
             Shared {
                 counter,
                 what,
+                factor,
                 domain,
             },
             GFP_KERNEL,

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Getting an event's attention from another CPU.
+//!
+//! C header: `include/linux/smp.h`
+
+use crate::{
+    abstractions::cpu::IrqsOff,
+    bindings, //
+};
+use core::{
+    ptr,
+    sync::atomic::{
+        AtomicBool,
+        AtomicI32,
+        AtomicPtr,
+        Ordering::{
+            Acquire,
+            Relaxed,
+            Release, //
+        }, //
+    }, //
+};
+use kernel::{
+    cpu::CpuId,
+    prelude::*,
+    sync::Arc,
+    types::Opaque, //
+};
+
+/// Has [`super::Pmu::rung`] run for one event. It can outlive that event, and then does nothing.
+///
+/// # Invariants
+///
+/// `event` is null, or an event that is running on `cpu` and that `answer` can be called for there.
+/// `call` is set up to run [`Doorbell::interrupt`], and is in use only while `ringing` is set.
+#[pin_data(PinnedDrop)]
+pub(crate) struct Doorbell {
+    answer: unsafe fn(*mut bindings::perf_event),
+    event: AtomicPtr<bindings::perf_event>,
+    cpu: AtomicI32,
+    ringing: AtomicBool,
+    closed: AtomicBool,
+    #[pin]
+    call: Opaque<bindings::call_single_data_t>,
+}
+
+// SAFETY: It can be dropped from any thread.
+unsafe impl Send for Doorbell {}
+// SAFETY: `ringing` gives `call` to one CPU at a time, and the rest is atomic.
+unsafe impl Sync for Doorbell {}
+
+impl Doorbell {
+    pub(super) fn new(answer: unsafe fn(*mut bindings::perf_event)) -> Result<Arc<Self>> {
+        let doorbell = pin_init!(&this in Self {
+            answer,
+            event: AtomicPtr::new(ptr::null_mut()),
+            cpu: AtomicI32::new(-1),
+            ringing: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
+            // INVARIANT: Set up here.
+            call <- Opaque::ffi_init(|call| {
+                // SAFETY: `call` is valid for writes, and `this` is pinned.
+                unsafe { bindings::shim_init_csd(call, Some(Self::interrupt), this.as_ptr().cast()) }
+            }),
+        });
+        Arc::pin_init(doorbell, GFP_KERNEL)
+    }
+
+    /// # Safety
+    ///
+    /// `event` must be this doorbell's, and run on this CPU until [`Self::disconnect`] is called here.
+    pub(super) unsafe fn connect(&self, event: *mut bindings::perf_event) {
+        self.cpu.store(CpuId::current().into(), Relaxed);
+        // INVARIANT: By the safety requirements.
+        self.event.store(event, Release);
+    }
+
+    pub(super) fn disconnect(&self) {
+        self.event.store(ptr::null_mut(), Relaxed);
+    }
+
+    pub(super) fn close(&self) {
+        self.closed.store(true, Release);
+    }
+
+    /// Returns whether its event has been closed.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.load(Acquire)
+    }
+
+    /// Returns whether its event is running.
+    pub(crate) fn is_connected(&self) -> bool {
+        !self.event.load(Acquire).is_null()
+    }
+
+    /// Interrupts the event's CPU, unless the event is stopped or has yet to answer the last ring.
+    ///
+    /// On that very CPU the answer comes before this returns.
+    pub(crate) fn ring(&self, _: &IrqsOff) {
+        if !self.is_connected() || self.ringing.swap(true, Acquire) {
+            return;
+        }
+        // SAFETY: We have set `ringing`, so `call` is free, and `drop` waits for it.
+        if unsafe {
+            bindings::smp_call_function_single_async(self.cpu.load(Relaxed), self.call.get())
+        } != 0
+        {
+            self.ringing.store(false, Release);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only to be run by `call`, with interrupts off.
+    unsafe extern "C" fn interrupt(this: *mut c_void) {
+        let this = this.cast::<Self>();
+        // SAFETY: `ringing` keeps the doorbell alive until it is cleared, which comes last. Only
+        // this CPU can stop an event that runs here, so it stays running for `answer`.
+        unsafe {
+            let event = (*this).event.load(Acquire);
+            if !event.is_null() && (*this).cpu.load(Relaxed) == CpuId::current().into() {
+                ((*this).answer)(event);
+            }
+            (*this).ringing.store(false, Release);
+        }
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Doorbell {
+    fn drop(self: Pin<&mut Self>) {
+        // Even a CPU that is going offline runs the calls that it has been sent.
+        while self.ringing.load(Acquire) {
+            kernel::processor::cpu_relax();
+        }
+    }
+}

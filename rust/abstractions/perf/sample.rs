@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Emitting a sample, with a callchain of our own.
+//!
+//! `perf_event_overflow()` and perf's unwinders are not exported. So this calls the event's overflow
+//! handler itself, which leaves out throttling, BPF filters and signals.
+
+use crate::{
+    abstractions::callchain::Entry,
+    bindings, //
+};
+use core::mem::{
+    self,
+    MaybeUninit, //
+};
+use kernel::prelude::*;
+
+/// Returns the most frames that `attr` wants in a callchain, if it wants callchains.
+pub(super) fn callchain_depth(attr: &bindings::perf_event_attr) -> Option<usize> {
+    let wanted = attr.sample_type & u64::from(bindings::PERF_SAMPLE_CALLCHAIN) != 0;
+    wanted.then_some(attr.sample_max_stack.into())
+}
+
+/// Returns the registers that were saved when the kernel was last entered or interrupted, or null
+/// in a kernel thread that has not been. They last for as long as the caller runs.
+///
+/// `get_irq_regs()` will not do: a cross-CPU call does not set it.
+fn entry_registers() -> *mut bindings::pt_regs {
+    let mut state = MaybeUninit::<bindings::unwind_state>::uninit();
+    let (state, mut partial) = (state.as_mut_ptr(), false);
+    // SAFETY: The first call initialises `state`, and the frames that it walks stay put meanwhile.
+    unsafe {
+        bindings::shim_unwind_start(state, core::ptr::null_mut());
+        while !bindings::shim_unwind_done(state) {
+            let registers = bindings::shim_unwind_get_entry_regs(state, &mut partial);
+            if !registers.is_null() && !partial {
+                return registers;
+            }
+            bindings::unwind_next_frame(state);
+        }
+    }
+    core::ptr::null_mut()
+}
+
+/// # Safety
+///
+/// `event` must be a sampling event that is on this CPU, and interrupts must be off.
+pub(super) unsafe fn emit(event: *mut bindings::perf_event, period: u64) {
+    // SAFETY: All zeros is a valid set of registers.
+    let mut own_registers: bindings::pt_regs = unsafe { mem::zeroed() };
+    let mut registers = entry_registers();
+    let interrupted = !registers.is_null();
+    if !interrupted {
+        registers = &raw mut own_registers;
+        // SAFETY: `registers` is valid for writes.
+        unsafe { bindings::shim_fetch_caller_regs(registers) };
+    }
+
+    let mut data = MaybeUninit::<bindings::perf_sample_data>::uninit();
+    // SAFETY: `data` is valid for writes. The core fills in the rest as far as it needs it.
+    unsafe { bindings::shim_perf_sample_data_init(data.as_mut_ptr(), period) };
+
+    // SAFETY: The event is live, and its attributes do not change once it is open.
+    let attr = unsafe { &(*event).attr };
+    // Without an entry, the core makes a callchain of its own.
+    let mut entry = callchain_depth(attr).and_then(|depth| {
+        let mut entry = Entry::take()?;
+        entry.limit(depth);
+        Some(entry)
+    });
+    if let Some(entry) = &mut entry {
+        // SAFETY: `registers` are those of this task, and `entry` outlives the handler below.
+        unsafe {
+            unwind(entry, attr, registers, interrupted);
+            let chain = entry.for_perf();
+            let bytes = size_of_val(chain) as u64;
+            bindings::shim_perf_sample_set_callchain(data.as_mut_ptr(), chain.as_mut_ptr(), bytes);
+        }
+    }
+    // SAFETY: This is the context in which the core itself calls the handler.
+    unsafe {
+        if let Some(handler) = (*event).overflow_handler {
+            handler(event, data.as_mut_ptr(), registers);
+        }
+    }
+}
+
+/// # Safety
+///
+/// `registers` must be the current task's: those at an interrupt if `interrupted`, or else ours.
+unsafe fn unwind(
+    entry: &mut Entry,
+    attr: &bindings::perf_event_attr,
+    registers: *mut bindings::pt_regs,
+    interrupted: bool,
+) {
+    // SAFETY: `attr` and `registers` are valid. A user task's registers are on its kernel stack.
+    unsafe {
+        if !bindings::shim_perf_attr_exclude_callchain_kernel(attr)
+            && !bindings::shim_user_mode(registers)
+        {
+            entry.push_marker(bindings::PERF_CONTEXT_KERNEL as u64);
+            kernel_frames(entry, interrupted.then_some(registers));
+        }
+        let user = bindings::shim_current_user_regs();
+        if !bindings::shim_perf_attr_exclude_callchain_user(attr) && !user.is_null() {
+            entry.push_marker(bindings::PERF_CONTEXT_USER as u64);
+            let (next, frame) = ((*user).ip as u64, (*user).bp as u64);
+            match bindings::shim_user_64bit_mode(user) {
+                true => user_frames::<u64>(entry, next, frame),
+                false => user_frames::<u32>(entry, next, frame & u64::from(u32::MAX)),
+            }
+        }
+    }
+}
+
+/// Unwinds from where the task was `interrupted`, or else from here.
+///
+/// # Safety
+///
+/// Any registers must be those of the current task at an interrupt that has not returned.
+unsafe fn kernel_frames(entry: &mut Entry, interrupted: Option<*mut bindings::pt_regs>) {
+    // SAFETY: By the safety requirements.
+    if interrupted.is_some_and(|registers| !entry.push(unsafe { (*registers).ip } as u64)) {
+        return;
+    }
+    let mut state = MaybeUninit::<bindings::unwind_state>::uninit();
+    let state = state.as_mut_ptr();
+    // SAFETY: The first call initialises `state`, and the frames that it walks stay put meanwhile.
+    unsafe {
+        bindings::shim_unwind_start(state, interrupted.unwrap_or(core::ptr::null_mut()));
+        while !bindings::shim_unwind_done(state) {
+            match bindings::unwind_get_return_address(state) {
+                address if address != 0 && entry.push(address as u64) => {}
+                _ => break,
+            }
+            bindings::unwind_next_frame(state);
+        }
+    }
+}
+
+/// Follows frame pointers of the width `W`, each of which points at the next and a return address.
+fn user_frames<W: Copy + Default + FromBytes + Into<u64>>(
+    entry: &mut Entry,
+    mut address: u64,
+    mut frame: u64,
+) {
+    while entry.push(address) {
+        let mut words = [W::default(); 2];
+        let source = core::ptr::without_provenance(frame as usize);
+        // SAFETY: `words` is valid for writes and any bits. The call checks `source` and never faults
+        // pages in.
+        if unsafe {
+            bindings::copy_from_user_nmi(words.as_mut_ptr().cast(), source, size_of_val(&words))
+        } != 0
+        {
+            return;
+        }
+        [frame, address] = words.map(W::into);
+    }
+}

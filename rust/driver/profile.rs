@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `amd_uncore_profile`: samples of what ran, weighted by the traffic of its domain.
+//!
+//! The hardware cannot say which CPU caused traffic. At each tick a domain's [`Dealer`] shares what
+//! the counters saw among the CPUs that are busy, and rings the events on those CPUs. Each then
+//! emits a sample whose period is what its CPU has been dealt since its last.
+//!
+//! Lock order: the hotplug lock, [`Profiler::dealers`], the sources, perf's context mutexes, a
+//! context's spinlock, a dealer's own lock.
+
+mod dealer;
+mod pmu;
+
+use super::sources::Commons;
+use crate::abstractions::{
+    hotplug,
+    perf,
+    work::{
+        self,
+        Work, //
+    }, //
+};
+use dealer::TimedDealer;
+use kernel::{
+    cpu::CpuId,
+    new_mutex,
+    prelude::*,
+    str::CString,
+    sync::{
+        Arc,
+        Mutex, //
+    }, //
+};
+use pmu::ProfilePmu;
+
+/// The PMU and all behind it, for as long as this value lives.
+pub(super) struct Profiling {
+    _pmu: Pin<KBox<hotplug::Registration<perf::Registration<ProfilePmu>>>>,
+}
+
+impl Profiling {
+    /// Registers the PMU. The counting PMUs must come first, as for the recorder.
+    pub(super) fn new(module: &'static ThisModule, commons: Arc<Commons>) -> Result<Self> {
+        let profiler = try_pin_init!(Profiler {
+            commons,
+            dealers <- new_mutex!(KVec::new()),
+        });
+        let profiler = Arc::pin_init(Work::new(profiler), GFP_KERNEL)?;
+        let name = CString::try_from(c"amd_uncore_profile")?;
+        let pmu = perf::Registration::new(module, name, pmu::files()?, ProfilePmu(profiler));
+        let pmu = hotplug::Registration::new(c"perf/amd_uncore_rs:profile", pmu);
+        Ok(Self {
+            _pmu: KBox::pin_init(pmu, GFP_KERNEL)?,
+        })
+    }
+}
+
+/// What all profiles share.
+#[pin_data]
+struct Profiler {
+    commons: Arc<Commons>,
+    #[pin]
+    dealers: Mutex<KVec<Arc<TimedDealer>>>,
+}
+
+// Closed events and hotplug are followed up here, where counters can be opened and released.
+impl work::Handler for Profiler {
+    fn run(&self) {
+        hotplug::hold(|held| {
+            let mut dealers = self.dealers.lock();
+            let sources = &mut *self.commons.sources.lock();
+            dealers.retain(|dealer| {
+                if !dealer.forget_closed_events() {
+                    dealer.retire(sources);
+                    return false;
+                }
+                if let Err(error) = dealer.settle_in(sources, held) {
+                    pr_warn!("a profile cannot resume on a domain: {:?}\n", error);
+                }
+                true
+            });
+        });
+    }
+}
+
+// Events stay on their CPU, and die with it as those of any per-CPU PMU do.
+impl hotplug::Handler for perf::Registration<ProfilePmu> {
+    fn online(&self, _: CpuId) -> Result {
+        self.0.queue();
+        Ok(())
+    }
+
+    fn offline(&self, leaving: CpuId) {
+        for dealer in self.0.dealers.lock().iter() {
+            dealer.leave(leaving);
+        }
+        self.0.queue();
+    }
+}

@@ -1,0 +1,346 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sharing one domain's traffic among its busy CPUs.
+
+use crate::{
+    abstractions::{
+        cpu::{
+            self,
+            IrqsOff, //
+        },
+        hotplug::Held,
+        lock::{
+            new_raw_spinlock,
+            RawSpinLock, //
+        },
+        percpu::PerCpu,
+        perf::{
+            Doorbell,
+            Reading, //
+        },
+        timer::{
+            self,
+            delta,
+            Timer, //
+        }, //
+    },
+    driver::{
+        place::Id,
+        sources::{
+            common_cpu,
+            Commons,
+            Shared,
+            Sources, //
+        }, //
+    },
+    ring::{
+        pace::Pace,
+        record, //
+    }, //
+};
+use core::{
+    mem,
+    sync::atomic::{
+        AtomicBool,
+        AtomicU64,
+        Ordering::Relaxed, //
+    }, //
+};
+use kernel::{
+    cpu::CpuId,
+    prelude::*,
+    sync::Arc,
+    time::Delta, //
+};
+
+/// What a profile is weighted by.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Weight {
+    MemoryBytes,
+    L3Misses,
+}
+
+impl Weight {
+    fn needs(self, stem: &str) -> bool {
+        match self {
+            Self::MemoryBytes => record::selects(record::MEMORY, stem),
+            Self::L3Misses => stem == "misses",
+        }
+    }
+
+    /// Returns the bytes that `amount` of it moves.
+    fn bytes(self, amount: u64) -> u64 {
+        match self {
+            Self::MemoryBytes => amount,
+            Self::L3Misses => amount.saturating_mul(64),
+        }
+    }
+}
+
+/// What a dealer does. Events that agree on all of it have one dealer, whoever opened them.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Terms {
+    pub(super) domain: Id,
+    pub(super) weight: Weight,
+    /// Nanoseconds between ticks.
+    pub(super) period: u64,
+    /// Ticks at or below this many MB/s are dropped.
+    pub(super) min_rate: u64,
+}
+
+#[derive(Default)]
+struct Seat {
+    /// All that the CPU has been dealt. It wraps.
+    dealt: AtomicU64,
+    /// It takes part in the current round.
+    playing: AtomicBool,
+}
+
+#[derive(Default)]
+struct Table {
+    counters: KVec<Arc<Shared>>,
+    /// What each of them read last.
+    readings: KVec<Reading>,
+    read_at: Option<u64>,
+    /// The CPU whose timer deals.
+    cpu: Option<CpuId>,
+    /// The online CPUs of the domain, sampled or not.
+    members: KVec<CpuId>,
+    events: KVec<(CpuId, Arc<Doorbell>)>,
+    pace: Pace,
+}
+
+impl Table {
+    /// Returns the amount since the last call, and the nanoseconds that it took.
+    ///
+    /// Channels that are waiting for a counter are taken to be as busy as the others.
+    fn read(&mut self, irqs_off: &IrqsOff) -> Option<(u64, u64)> {
+        let (mut amount, mut enabled, mut waited) = (0u64, 0u64, 0u64);
+        for (shared, last) in self.counters.iter().zip(&mut self.readings) {
+            let now = shared.counter.read_local(irqs_off)?;
+            let then = mem::replace(last, now);
+            let waiting = |reading: Reading| reading.enabled.saturating_sub(reading.running);
+            amount = amount.saturating_add(
+                now.count
+                    .wrapping_sub(then.count)
+                    .saturating_mul(shared.factor),
+            );
+            enabled = enabled.saturating_add(now.enabled.saturating_sub(then.enabled));
+            waited = waited.saturating_add(waiting(now).saturating_sub(waiting(then)));
+        }
+        let now = timer::now();
+        let elapsed = now.saturating_sub(self.read_at.replace(now)?);
+        // In thousandths, since the kernel has no 128-bit division.
+        let missing = waited
+            .saturating_mul(1000)
+            .checked_div(enabled.saturating_sub(waited));
+        let unseen = amount.saturating_mul(missing.unwrap_or(0)) / 1000;
+        Some((amount.saturating_add(unseen), elapsed))
+    }
+}
+
+/// A dealer and its timer.
+pub(super) type TimedDealer = Timer<Dealer>;
+
+/// The sharer of one domain's traffic.
+#[pin_data]
+pub(super) struct Dealer {
+    pub(super) terms: Terms,
+    commons: Arc<Commons>,
+    seats: PerCpu<Seat>,
+    #[pin]
+    table: RawSpinLock<Table>,
+}
+
+impl timer::Handler for Dealer {
+    fn expired(&self, irqs_off: &IrqsOff) -> Option<Delta> {
+        let began = timer::now();
+        let table = &mut *self.table.lock();
+        if self.deal(table, |cpu| !cpu::is_idle(cpu, irqs_off), irqs_off) {
+            let is_playing = |cpu| {
+                self.seats
+                    .get(cpu)
+                    .is_some_and(|it| it.playing.load(Relaxed))
+            };
+            for (_, doorbell) in table.events.iter().filter(|(cpu, _)| is_playing(*cpu)) {
+                doorbell.ring(irqs_off);
+            }
+        }
+        let (cost, samplers) = (
+            timer::now().saturating_sub(began),
+            self.commons.samplers(irqs_off.cpu()),
+        );
+        Some(delta(table.pace.next(self.terms.period, cost, samplers)))
+    }
+}
+
+impl Dealer {
+    /// Makes a dealer that is not yet at work; see [`TimedDealer::settle_in`].
+    pub(super) fn new(terms: Terms, commons: &Arc<Commons>) -> Result<Arc<TimedDealer>> {
+        let dealer = try_pin_init!(Self {
+            terms,
+            commons: commons.clone(),
+            seats: PerCpu::new()?,
+            table <- new_raw_spinlock!(Table::default()),
+        });
+        Arc::pin_init(Timer::new(dealer), GFP_KERNEL)
+    }
+
+    /// Returns all that `cpu` has been dealt. It wraps.
+    pub(super) fn dealt(&self, cpu: CpuId) -> u64 {
+        self.seats
+            .get(cpu)
+            .map_or(0, |seat| seat.dealt.load(Relaxed))
+    }
+
+    /// Shares the traffic since the last round evenly among the CPUs that `play`, losing none of it,
+    /// and returns whether there was any. If none plays, it goes to this CPU, which is then idle.
+    fn deal(&self, table: &mut Table, play: impl Fn(CpuId) -> bool, irqs_off: &IrqsOff) -> bool {
+        let Some((mut amount, nanoseconds)) = table.read(irqs_off) else {
+            return false;
+        };
+        // A megabyte a second is a thousandth of a byte a nanosecond.
+        if self.terms.weight.bytes(amount) <= self.terms.min_rate.saturating_mul(nanoseconds) / 1000
+        {
+            return false;
+        }
+
+        let seats = || {
+            table
+                .members
+                .iter()
+                .filter_map(|&cpu| Some((cpu, self.seats.get(cpu)?)))
+        };
+        seats().for_each(|(cpu, seat)| seat.playing.store(play(cpu), Relaxed));
+        let playing = || {
+            seats()
+                .map(|(_, seat)| seat)
+                .filter(|seat| seat.playing.load(Relaxed))
+        };
+        if let (None, Some(own)) = (playing().next(), self.seats.get(irqs_off.cpu())) {
+            own.playing.store(true, Relaxed);
+        }
+        for (seat, left) in playing().zip((1..=playing().count() as u64).rev()) {
+            let share = amount.checked_div(left).unwrap_or(0);
+            seat.dealt.fetch_add(share, Relaxed);
+            amount = amount.saturating_sub(share);
+        }
+        true
+    }
+
+    /// Deals a round at once if this is the dealer's CPU, for an event that starts or stops there.
+    /// That makes a profile cover just the time for which it was enabled.
+    pub(super) fn catch_up(&self, irqs_off: &IrqsOff) {
+        let (here, table) = (irqs_off.cpu(), &mut *self.table.lock());
+        if table.cpu != Some(here) {
+            return;
+        }
+        // perf stops its events one by one, and what went to those that it has stopped would vanish.
+        let events = mem::take(&mut table.events);
+        let has_stopped = |cpu| {
+            events
+                .iter()
+                .any(|(its, bell)| *its == cpu && !bell.is_connected())
+        };
+        let play = |cpu| !cpu::is_idle(cpu, irqs_off) && (cpu == here || !has_stopped(cpu));
+        self.deal(table, play, irqs_off);
+        table.events = events;
+    }
+
+    /// Has the dealer ring `doorbell` whenever `cpu` is dealt anything. May sleep.
+    pub(super) fn seat(&self, cpu: CpuId, doorbell: Arc<Doorbell>) -> Result {
+        // Nothing may be allocated or freed under the lock, so the list moves to a larger one.
+        let count = self.table.lock().events.len();
+        let mut events = KVec::with_capacity(count.saturating_add(1), GFP_KERNEL)?;
+        let mut table = self.table.lock();
+        for event in table.events.iter() {
+            events.push_within_capacity(event.clone())?;
+        }
+        events.push_within_capacity((cpu, doorbell))?;
+        mem::swap(&mut table.events, &mut events);
+        drop(table);
+        Ok(())
+    }
+
+    /// Forgets the events that are closed, and returns whether any is left. May sleep.
+    pub(super) fn forget_closed_events(&self) -> bool {
+        loop {
+            let mut table = self.table.lock();
+            let Some(place) = table.events.iter().position(|(_, bell)| bell.is_closed()) else {
+                return !table.events.is_empty();
+            };
+            let closed = table.events.remove(place);
+            drop(table);
+            drop(closed);
+        }
+    }
+}
+
+impl TimedDealer {
+    /// Brings the dealer into line with the machine: finds its CPUs, opens counters if it has no live
+    /// ones, and deals where they are. Fails with `ENODEV` if the domain lacks the events.
+    pub(super) fn settle_in(&self, sources: &mut Sources, held: &Held) -> Result {
+        let Terms {
+            domain,
+            weight,
+            period,
+            ..
+        } = self.terms;
+        let mut members = KVec::new();
+        for cpu in cpu::online() {
+            if Id::all_of(cpu)?.contains(&domain) {
+                members.push(cpu, GFP_KERNEL)?;
+            }
+        }
+        let first = members.first().copied();
+        mem::swap(&mut self.table.lock().members, &mut members);
+
+        if common_cpu(&self.table.lock().counters).is_none() {
+            self.retire(sources);
+            let Some(cpu) = first else { return Ok(()) };
+            let mut counters = sources.acquire(&|stem| weight.needs(stem), domain, cpu, held)?;
+            let mut readings = KVec::from_elem(Reading::default(), counters.len(), GFP_KERNEL)?;
+            sources.offer(&counters);
+            let table = &mut *self.table.lock();
+            mem::swap(&mut table.counters, &mut counters);
+            mem::swap(&mut table.readings, &mut readings);
+            table.read_at = None;
+        }
+
+        let there = common_cpu(&self.table.lock().counters).ok_or(ENODEV)?;
+        if self.table.lock().cpu == Some(there) {
+            return Ok(());
+        }
+        self.pause();
+        cpu::run_on(there, |irqs_off| {
+            let mut table = self.table.lock();
+            table.cpu = Some(there);
+            if table.read_at.is_none() {
+                table.read(irqs_off);
+            }
+            self.commons.count_samplers(there, 1);
+            self.start(delta(period), irqs_off);
+        })
+    }
+
+    fn pause(&self) {
+        self.cancel();
+        if let Some(cpu) = self.table.lock().cpu.take() {
+            self.commons.count_samplers(cpu, -1);
+        }
+    }
+
+    /// Stops dealing on a CPU that is about to go offline. The next round makes up for the pause.
+    pub(super) fn leave(&self, cpu: CpuId) {
+        if self.table.lock().cpu == Some(cpu) {
+            self.pause();
+        }
+    }
+
+    /// Stops dealing and gives the counters back.
+    pub(super) fn retire(&self, sources: &mut Sources) {
+        self.pause();
+        let counters = mem::take(&mut self.table.lock().counters);
+        sources.release(counters);
+    }
+}

@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! perf's callbacks for `amd_uncore_profile`.
+
+use super::{
+    dealer::{
+        Dealer,
+        Terms,
+        TimedDealer,
+        Weight, //
+    },
+    Profiler, //
+};
+use crate::{
+    abstractions::{
+        callchain,
+        cpu::IrqsOff,
+        hotplug,
+        perf,
+        sysfs::{
+            Directory,
+            Groups, //
+        },
+        timer,
+        work::{
+            Handler,
+            Work, //
+        }, //
+    },
+    driver::place::{
+        FirstOnline,
+        Id, //
+    },
+    ring::{
+        pace,
+        record::LEAST_PERIOD, //
+    }, //
+};
+use core::sync::atomic::{
+    AtomicU64,
+    Ordering::Relaxed, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// Each event's name, by its value of `config` from 1.
+const EVENTS: [(&str, Weight); 2] = [
+    ("memory_bytes", Weight::MemoryBytes),
+    ("l3_misses", Weight::L3Misses),
+];
+
+/// The ticks a second of an event that only counts.
+const COUNTING_FREQUENCY: u64 = 1000;
+
+/// The PMU.
+pub(super) struct ProfilePmu(pub(super) Arc<Work<Profiler>>);
+
+impl Drop for ProfilePmu {
+    fn drop(&mut self) {
+        // The last dealers must give their counters back before the counting PMUs go.
+        self.0.run();
+    }
+}
+
+/// An open event. Only its CPU changes it.
+pub(super) struct ProfileEvent {
+    profiler: Arc<Work<Profiler>>,
+    dealer: Arc<TimedDealer>,
+    /// How much of what its CPU has been dealt it has accounted for.
+    accounted: AtomicU64,
+    /// When it may next take a sample. Until then its weight builds up.
+    rested_at: AtomicU64,
+    _callchains: Option<callchain::User>,
+}
+
+impl ProfileEvent {
+    fn account(&self, event: &perf::Event, irqs_off: &IrqsOff) {
+        let dealt = self.dealer.dealt(irqs_off.cpu());
+        let weight = dealt.wrapping_sub(self.accounted.swap(dealt, Relaxed));
+        if weight > 0 {
+            event.add_count(weight, irqs_off);
+            event.emit_sample(weight, irqs_off);
+        }
+    }
+}
+
+impl Drop for ProfileEvent {
+    fn drop(&mut self) {
+        // Kernel counters cannot be released here, where `mmap_lock` may be held.
+        self.profiler.queue();
+    }
+}
+
+#[vtable]
+impl perf::Pmu for ProfilePmu {
+    type Data = KBox<ProfileEvent>;
+
+    fn event_init(&self, event: &mut perf::NewEvent<'_>) -> Result<Self::Data> {
+        let cpu = event.cpu()?;
+        // Sharing a running counter would get round the check that opening one makes.
+        event.allow_cpu()?;
+        // A member is opened under the mutex that opening a kernel counter takes.
+        if event.is_member() {
+            return Err(EINVAL);
+        }
+        let index = usize::try_from(event.config())?.checked_sub(1);
+        let &(_, weight) = index.and_then(|index| EVENTS.get(index)).ok_or(EINVAL)?;
+        let frequency = event.take_frequency()?.unwrap_or(COUNTING_FREQUENCY);
+        let period = 1_000_000_000u64.checked_div(frequency).ok_or(EINVAL)?;
+        let callchains = event
+            .callchain_depth()
+            .map(callchain::User::new)
+            .transpose()?;
+        let (doorbell, min_rate) = (event.doorbell()?, event.config1());
+
+        let data = KBox::new_uninit(GFP_KERNEL)?;
+        let dealer = hotplug::hold(|held| {
+            let [node, cache] = Id::all_of(cpu)?;
+            let terms = Terms {
+                domain: if weight == Weight::L3Misses {
+                    cache
+                } else {
+                    node
+                },
+                weight,
+                period: period.max(LEAST_PERIOD),
+                min_rate,
+            };
+            if !held.is_online(cpu) {
+                return Err(ENODEV);
+            }
+            self.0.join(terms, cpu, doorbell, held)
+        })?;
+        Ok(data.write(ProfileEvent {
+            profiler: self.0.clone(),
+            dealer,
+            accounted: AtomicU64::new(0),
+            rested_at: AtomicU64::new(0),
+            _callchains: callchains,
+        }))
+    }
+
+    fn start(_: &perf::Event, data: &ProfileEvent, irqs_off: &IrqsOff) {
+        data.dealer.catch_up(irqs_off);
+        data.accounted
+            .store(data.dealer.dealt(irqs_off.cpu()), Relaxed);
+        data.profiler.commons.count_samplers(irqs_off.cpu(), 1);
+    }
+
+    fn stop(event: &perf::Event, data: &ProfileEvent, irqs_off: &IrqsOff) {
+        data.profiler.commons.count_samplers(irqs_off.cpu(), -1);
+        data.dealer.catch_up(irqs_off);
+        data.account(event, irqs_off);
+    }
+
+    fn rung(event: &perf::Event, data: &ProfileEvent, irqs_off: &IrqsOff) {
+        let began = timer::now();
+        if began < data.rested_at.load(Relaxed) {
+            return;
+        }
+        data.account(event, irqs_off);
+        let cost = timer::now().saturating_sub(began);
+        let rest = pace::least_interval(cost, data.profiler.commons.samplers(irqs_off.cpu()));
+        data.rested_at.store(began.saturating_add(rest), Relaxed);
+    }
+
+    fn check_period(_: &ProfileEvent, _: u64) -> Result {
+        // Periods are the weights.
+        Err(EINVAL)
+    }
+}
+
+impl Profiler {
+    /// Seats an event with the dealer for `terms`, setting one to work if there is none.
+    fn join(
+        &self,
+        terms: Terms,
+        cpu: kernel::cpu::CpuId,
+        doorbell: Arc<perf::Doorbell>,
+        held: &hotplug::Held,
+    ) -> Result<Arc<TimedDealer>> {
+        let mut dealers = self.dealers.lock();
+        if let Some(dealer) = dealers.iter().find(|dealer| dealer.terms == terms) {
+            return dealer.seat(cpu, doorbell).map(|()| dealer.clone());
+        }
+        dealers.reserve(1, GFP_KERNEL)?;
+        let dealer = Dealer::new(terms, &self.commons)?;
+        dealer.seat(cpu, doorbell)?;
+        let sources = &mut *self.commons.sources.lock();
+        dealer
+            .settle_in(sources, held)
+            .inspect_err(|_| dealer.retire(sources))?;
+        dealers.push_within_capacity(dealer.clone())?;
+        Ok(dealer)
+    }
+}
+
+/// Builds the PMU's sysfs files.
+pub(super) fn files() -> Result<Groups> {
+    let mut top = Directory::top();
+    top.cpus(fmt!("cpumask"), FirstOnline(usize::MAX))?;
+    let set_limit = |depth: u64| callchain::set_depth_limit(depth.try_into()?);
+    top.number(
+        fmt!("max_stack"),
+        || callchain::depth_limit() as u64,
+        Some(set_limit),
+    )?;
+    top.number(fmt!("callchain_refusals"), callchain::refusals, None)?;
+
+    let mut format = Directory::named(c"format");
+    format.text(fmt!("event"), fmt!("config:0-7"))?;
+    format.text(fmt!("min_rate"), fmt!("config1:0-31"))?;
+    let mut events = Directory::named(c"events");
+    for ((name, _), config) in EVENTS.iter().zip(1u8..) {
+        events.text(fmt!("{name}"), fmt!("event={config}"))?;
+    }
+    Groups::new([top, format, events])
+}
