@@ -47,6 +47,12 @@ impl Destination {
         }
     }
 
+    /// Opens `path`, which must not be a file that exists unless the user gave `--force`.
+    pub fn create(path: &Path, force: bool) -> Result<Self> {
+        let remedy = "name another file with -o, or replace it with --force";
+        Self::open(path, force)?.with_context(|| format!("{} exists; {remedy}", path.display()))
+    }
+
     /// Commits to the new contents.
     pub fn keep(&mut self) -> Result<()> {
         let Claim::Replacing(held) = std::mem::replace(&mut self.claim, Claim::Kept) else {

@@ -9,6 +9,7 @@ mod list;
 mod manual;
 mod options;
 mod output;
+mod profile;
 mod record;
 mod report;
 mod selftest;
@@ -52,6 +53,8 @@ enum Command {
     Record(record::Arguments),
     /// Summarise a recording, or convert it
     Report(report::Arguments),
+    /// Draw a flame graph of what ran while memory was busy; needs amd_uncore_rs and perf
+    Profile(profile::Arguments),
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -66,6 +69,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Completions(arguments) => manual::completions(arguments),
         Command::Record(arguments) => record::run(arguments),
         Command::Report(arguments) => report::run(arguments),
+        Command::Profile(arguments) => profile::run(arguments),
     }
 }
 

@@ -83,15 +83,6 @@ fn set(text: &str) -> Result<u64> {
     }
 }
 
-fn create(path: &Path, force: bool) -> Result<Destination> {
-    Destination::open(path, force)?.with_context(|| {
-        format!(
-            "{} exists; name another file with -o, or replace it with --force",
-            path.display()
-        )
-    })
-}
-
 struct Recorder<'a> {
     tap: Tap,
     translator: Translator,
@@ -172,7 +163,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let sets = arguments.sets.iter().fold(0, |all, set| all | set);
     let tap = Tap::start(&machine, sets, arguments.interval)?;
     let path = &arguments.output;
-    let writer = Writer::new(create(path, arguments.force)?);
+    let writer = Writer::new(Destination::create(path, arguments.force)?);
     let command = arguments
         .command
         .iter()

@@ -39,7 +39,8 @@ pub fn bytes(mut amount: f64) -> String {
     format!("{amount:.decimals$} {prefix}B")
 }
 
-fn thousands(count: u128) -> String {
+/// Writes a count with commas between its thousands.
+pub fn thousands(count: u128) -> String {
     match count {
         ..1000 => count.to_string(),
         _ => format!("{},{:03}", thousands(count / 1000), count % 1000),
