@@ -44,6 +44,12 @@ fn a_counter_follows_its_pmu(driver: Driver) {
     expect(&mut guest, 5, 327);
 
     assert_ne!(guest.run("rmmod amd_uncore_rs").status, 0);
+    assert_ne!(
+        guest
+            .run(&format!("rmmod amd_uncore_selftest <{FILE}"))
+            .status,
+        0
+    );
     guest.sh("rmmod amd_uncore_selftest amd_uncore_rs");
 
     let refusal = guest.run(&format!(

@@ -23,6 +23,7 @@ macro_rules! on_both_drivers {
     };
 }
 
+mod callchains;
 mod counting;
 mod diagnosing;
 mod differential;
@@ -37,6 +38,7 @@ mod list;
 mod loading;
 mod machines;
 mod overflow;
+mod profiling;
 mod recording;
 mod script;
 mod stat;

@@ -211,11 +211,15 @@ fn it_follows_hotplug_and_marks_a_gap(driver: Driver) {
 
 #[test]
 fn shared_fabric_counters_carry_their_coverage() {
-    let mut guest = Config::new("milan", Driver::Rust).guest();
+    let config = Config::new("milan", Driver::Rust).with("--accel", "icount");
+    let mut guest = config
+        .with("--set", "sockets=1")
+        .with("--set", "l3_per_node=1")
+        .guest();
     record(
         &mut guest,
-        "--interval 10ms",
-        "sleep 1; model inject l3-miss 5",
+        "",
+        "model burst 60000 dram-read 6000000; model inject l3-miss 5",
     );
     let recording = Recording::fetch(&mut guest, "/tmp/r");
     recording.expect(&[("system l3_misses", 5)]);
@@ -224,19 +228,34 @@ fn shared_fabric_counters_carry_their_coverage() {
         memory.scaled && (0.45..0.55).contains(&memory.coverage),
         "{memory:?}"
     );
+    let near = |found: f64, true_value: f64| (found / true_value - 1.0).abs() < 0.1;
+    assert!(near(memory.value.unwrap().as_f64(), 384e6), "{memory:?}");
+    // A channel that was waiting for a counter must not pass for an idle one.
+    let median = recording.summary.bandwidth[&uncore::Scope::System].quantile(0.5);
+    assert!(near(median, 6.4e9), "{median}");
+}
+
+#[test]
+fn an_l2_is_not_recorded_as_an_l3() {
+    let mut guest = Config::new("jaguar", Driver::Rust).guest();
+    record(&mut guest, "--interval 10ms", "model inject dram-read 9");
+    let recording = Recording::fetch(&mut guest, "/tmp/r");
+    recording.expect(&[("system memory_bytes", 64 * 9)]);
+    assert!(!recording.rows().contains_key("system l3_misses"));
 }
 
 #[test]
 fn bad_requests_are_refused() {
     genoa(Driver::Rust).check(
         "open ok amd_uncore_trace config=3 sample_period=100000 disabled
-         open e amd_uncore_trace config=3 sample_period=99999 => EINVAL
-         open e amd_uncore_trace config=3 sample_period=60000000001 => EINVAL
-         open e amd_uncore_trace config=3 sample_freq=100 freq => EINVAL
-         open e amd_uncore_trace config=0 sample_period=100000 => EINVAL
-         open e amd_uncore_trace config=32 sample_period=100000 => EINVAL
-         open e amd_uncore_trace config=3 sample_period=100000 group=ok => EINVAL
-         open e amd_uncore_trace config=3 sample_period=100000 pid=0 cpu=-1 => EINVAL
+         open e amd_uncore_trace config=3 sample_period=99999 disabled => EINVAL
+         open e amd_uncore_trace config=3 sample_period=60000000001 disabled => EINVAL
+         open e amd_uncore_trace config=3 sample_freq=100 freq disabled => EINVAL
+         open e amd_uncore_trace config=0 sample_period=100000 disabled => EINVAL
+         open e amd_uncore_trace config=32 sample_period=100000 disabled => EINVAL
+         open e amd_uncore_trace config=3 sample_period=100000 group=ok disabled => EINVAL
+         open e amd_uncore_trace config=3 sample_period=100000 pid=0 cpu=-1 disabled => EINVAL
+         open e amd_uncore_trace config=3 sample_period=100000 => EINVAL
          shell echo 2 >/proc/sys/kernel/perf_event_paranoid
          user 1000
          open e amd_uncore_trace config=3 sample_period=100000 => EACCES

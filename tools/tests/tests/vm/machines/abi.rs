@@ -23,7 +23,7 @@ pub fn covers_every_file(guest: &mut Guest) {
         .map(|what| {
             what.trim()
                 .replace("<n>", "+([0-9])")
-                .replace("<field>", "+([a-z0-9])")
+                .replace("<field>", "+([a-z0-9_])")
                 .replace("<name>", "+([a-z0-9_])")
         })
         .collect();
@@ -44,6 +44,10 @@ pub fn covers_every_file(guest: &mut Guest) {
             assert!(abi.contains(&format!("{field} ")), "the ABI omits {file}");
         }
         if let Some((_, name)) = file.split_once("/events/") {
+            if file.contains("amd_uncore_profile") {
+                assert!(manual("profiling.rst").contains(&format!("``{name}``")));
+                continue;
+            }
             let name = name.split('.').next().unwrap();
             let entry = match name.rsplit_once('_') {
                 Some((stem, k)) if k.parse::<u8>().is_ok() => format!("``{stem}_K``"),

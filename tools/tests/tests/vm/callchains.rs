@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Callchain entries, as another module uses them.
+
+use vm_tests::{Config, Driver, Guest};
+
+const LIMIT: &str = "/sys/bus/event_source/devices/amd_uncore_profile/max_stack";
+
+fn exercise(guest: &mut Guest, text: &str) -> String {
+    guest.sh(&format!(
+        "modprobe amd_uncore_selftest; cd /sys/kernel/debug/amd_uncore_selftest
+         {text}
+         cd /; rmmod amd_uncore_selftest"
+    ))
+}
+
+#[test]
+fn four_contexts_hold_entries_at_once() {
+    let mut guest = Config::new("genoa", Driver::Rust).guest();
+    let findings = ["Task", "Softirq", "Hardirq", "Nmi"].map(|context| {
+        format!(
+            "Finding {{ context: {context}, frames: 127, refused_again: true, intact: true }}\n"
+        )
+    });
+    let expected = findings.concat() + "refusals 4\n";
+    assert_eq!(exercise(&mut guest, "cat nest"), expected);
+
+    // The buffers are allocated while CPU 7 is offline.
+    let late = "echo 0 >/sys/devices/system/cpu/cpu7/online; cp nest /dev/null
+        perf-calls >/dev/null <<END
+open user amd_uncore_profile config=1 freq sample_freq=10 sample_type=0x120
+shell echo 1 >/sys/devices/system/cpu/cpu7/online; taskset -c 7 cat nest >/tmp/nest
+END
+        cat /tmp/nest";
+    assert_eq!(exercise(&mut guest, late), expected);
+}
+
+#[test]
+fn the_depth_limit_holds_for_every_user() {
+    let mut guest = Config::new("genoa", Driver::Rust).guest();
+    assert_eq!(
+        exercise(&mut guest, &format!("echo 20 >{LIMIT}; cat limits")),
+        "too deep Some(EOVERFLOW)\nchange in use Some(EBUSY)\nframes 20 markers 8\n\
+         entry without a user false false\n"
+    );
+    let event = "amd_uncore_profile config=1 freq sample_freq=10 sample_type=0x120";
+    guest.check(&format!(
+        "open first {event} sample_max_stack=21 => EOVERFLOW
+         open first {event} sample_max_stack=20
+         open second {event} sample_max_stack=21 => EOVERFLOW
+         shell ! echo 30 >{LIMIT}
+         close first
+         shell ! echo 0 >{LIMIT} && ! echo 4097 >{LIMIT} && echo 127 >{LIMIT}
+         open first {event}"
+    ));
+}
+
+#[test]
+fn the_last_release_waits_for_takers() {
+    let mut guest = crate::profiling::parallel_guest();
+    let text = exercise(
+        &mut guest,
+        "(for _ in {1..10}; do read -r _ <churn; done; : >/tmp/done) &
+         for _ in 1 2; do
+             (until [[ -e /tmp/done ]]; do read -r line <take; echo \"$line\"; done) &
+         done
+         wait",
+    );
+    let mut sums = [0; 3];
+    for line in text.lines() {
+        let numbers = line.split(' ').map(|number| number.parse::<u64>().unwrap());
+        sums.iter_mut().zip(numbers).for_each(|(sum, n)| *sum += n);
+    }
+    let [taken, missed, corrupt] = sums;
+    assert!(taken > 0 && missed > 0 && corrupt == 0, "{sums:?}");
+}

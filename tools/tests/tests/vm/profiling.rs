@@ -1,0 +1,289 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `amd_uncore_profile` under stock `perf record`, and `uncore profile`.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+use std::sync::OnceLock;
+use vm_tests::{script, Config, Driver, Guest};
+
+const BYTES: &str = "-e amd_uncore_profile/memory_bytes/";
+
+/// A guest whose CPUs run at once and whose own memory accesses count, with `./phases` in it.
+pub fn parallel_guest() -> Guest {
+    static PHASES: OnceLock<String> = OnceLock::new();
+    let phases = PHASES.get_or_init(|| {
+        let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/phases");
+        let status = Command::new(script("in-root"))
+            .args([
+                "clippy-driver",
+                "--edition=2021",
+                "-O",
+                "-Dwarnings",
+                "-Cforce-frame-pointers",
+                "-Cstrip=debuginfo",
+            ])
+            .args([
+                "-o",
+                program,
+                concat!(env!("CARGO_MANIFEST_DIR"), "/workloads/phases.rs"),
+            ])
+            .status();
+        assert!(status.unwrap().success());
+        program.into()
+    });
+    let config = Config::new("genoa", Driver::Rust).with("--accel", "tcg");
+    let config = config
+        .with("--set", "l3_per_node=1")
+        .with("--traffic", "guest");
+    config.with("--copy", phases).guest()
+}
+
+#[derive(Debug)]
+struct Sample {
+    process: String,
+    cpu: u32,
+    weight: u64,
+    event: String,
+    /// Addresses and symbols, innermost first.
+    frames: Vec<(String, String)>,
+}
+
+impl Sample {
+    fn is_in(&self, function: &str) -> bool {
+        self.frames
+            .first()
+            .is_some_and(|(_, name)| name == function)
+    }
+}
+
+/// What `perf script` is to show. The kernel's symbols take it seconds to load.
+const NO_FRAMES: &str = "-F comm,cpu,period,event";
+const USER_NAMES: &str = "-F comm,cpu,period,event,ip,sym --kallsyms /tmp/no-symbols";
+const ALL_NAMES: &str = "-F comm,cpu,period,event,ip,sym";
+
+fn profile(guest: &mut Guest, shown: &str, options: &str, workload: &str) -> Vec<Sample> {
+    guest.sh(&format!(
+        "perf record -q -B -N --no-bpf-event -o /tmp/p {options} -- sh -ec '{workload}'"
+    ));
+    let text =
+        guest.sh_quietly(&format!("head -n 1 /proc/kallsyms >/tmp/no-symbols; perf script -i /tmp/p --no-inline {shown} 2>/dev/null"));
+    let mut samples = Vec::<Sample>::new();
+    for line in text.lines().filter(|line| !line.is_empty()) {
+        if let Some(frame) = line.strip_prefix('\t') {
+            let (address, name) = frame.trim().split_once(' ').unwrap();
+            let frames = &mut samples.last_mut().unwrap().frames;
+            frames.push((address.into(), name.into()));
+        } else {
+            let (process, rest) = line.split_once(" [").unwrap();
+            let words: Vec<_> = rest.split_whitespace().collect();
+            samples.push(Sample {
+                process: process.trim().into(),
+                cpu: words[0].trim_end_matches(']').parse().unwrap(),
+                weight: words[1].parse().unwrap(),
+                event: words[2].into(),
+                frames: Vec::new(),
+            });
+        }
+    }
+    samples
+}
+
+fn weight(samples: &[Sample], wanted: impl Fn(&Sample) -> bool) -> u64 {
+    samples.iter().filter(|s| wanted(s)).map(|s| s.weight).sum()
+}
+
+fn weights_add_up(driver: Driver) {
+    let mut guest = Config::new("genoa", driver).guest();
+    // Socket 1 is idle when its traffic comes. The last comes after the last tick.
+    let workload = "model inject dram-write 1000003 --cpu 4; model inject l3-miss 77 --cpu 6
+        sleep 0.5; model inject dram-read 41";
+    let options = format!("-a -g -F 5 {BYTES} -e amd_uncore_profile/l3_misses/");
+    guest.sh("taskset -p 1 $AGENT");
+    let samples = profile(&mut guest, NO_FRAMES, &options, workload);
+    guest.sh("taskset -p ff $AGENT");
+    let bytes = |s: &Sample| s.event.contains("memory_bytes");
+    assert_eq!(weight(&samples, |s| bytes(s) && s.cpu < 4), 64 * 41);
+    assert_eq!(weight(&samples, |s| bytes(s) && s.cpu >= 4), 64 * 1_000_003);
+    assert_eq!(
+        weight(&samples, |s| s.process == "swapper" && s.cpu >= 4),
+        64 * 1_000_003 + 77
+    );
+    assert_eq!(weight(&samples, |s| !bytes(s) && s.cpu >= 6), 77);
+    guest.sh("until rmmod amd_uncore_rs 2>/dev/null; do sleep 0.1; done");
+}
+
+#[test]
+fn weights_add_up_on_our_pmus() {
+    weights_add_up(Driver::Rust);
+}
+
+#[test]
+fn weights_add_up_on_the_c_drivers_pmus() {
+    weights_add_up(Driver::Both);
+}
+
+#[test]
+fn min_rate_keeps_only_the_bursts() {
+    let mut guest = Config::new("genoa", Driver::Rust).guest();
+    let workload =
+        "model inject dram-read 10; sleep 1; model inject dram-read 100000000; sleep 0.1";
+    let options = "-a -F 100 -e amd_uncore_profile/memory_bytes,min_rate=100/";
+    assert_eq!(
+        weight(&profile(&mut guest, NO_FRAMES, options, workload), |_| true),
+        6_400_000_000
+    );
+}
+
+#[test]
+fn it_follows_its_counters_to_another_cpu() {
+    let mut guest = Config::new("genoa", Driver::Rust).guest();
+    let workload = "echo 0 >/sys/devices/system/cpu/cpu4/online; sleep 0.5
+        model inject dram-read 500 --cpu 4; sleep 0.5";
+    let samples = profile(
+        &mut guest,
+        NO_FRAMES,
+        &format!("-a -F 100 {BYTES}"),
+        workload,
+    );
+    assert_eq!(weight(&samples, |s| s.cpu > 4), 64 * 500);
+}
+
+#[test]
+fn bad_requests_are_refused() {
+    let mut guest = Config::new("genoa", Driver::Rust).guest();
+    assert_ne!(
+        guest
+            .run(&format!("perf record -a -c 1000 -o /tmp/p {BYTES} true"))
+            .status,
+        0
+    );
+    let event = "amd_uncore_profile freq sample_freq=10 sample_type=0x100";
+    guest.check(&format!(
+        "open ok {event} config=1
+         open e amd_uncore_profile config=1 sample_period=1000 sample_type=0x100 => EINVAL
+         open e amd_uncore_profile config=1 freq sample_freq=10 => EINVAL
+         open e {event} config=3 => EINVAL
+         open e {event} config=1 group=ok => EINVAL
+         open e {event} config=1 pid=0 cpu=-1 => EINVAL
+         shell echo 0 >/sys/devices/system/cpu/cpu7/online
+         open e {event} config=1 cpu=7 => ENODEV
+         shell echo 2 >/proc/sys/kernel/perf_event_paranoid
+         user 1000
+         open e {event} config=1 exclude_kernel => EACCES"
+    ));
+}
+
+#[test]
+fn bytes_go_to_the_code_that_streams() {
+    let mut guest = parallel_guest();
+    let workload = "taskset -c 3 ./phases spin & taskset -c 1 ./phases alternate 4; kill $!";
+    let samples = profile(
+        &mut guest,
+        USER_NAMES,
+        &format!("-a -g -F 199 {BYTES} -e cpu-clock"),
+        workload,
+    );
+    let (bytes, time): (Vec<_>, Vec<_>) =
+        samples.into_iter().partition(|s| s.event.contains("bytes"));
+    let program = |s: &Sample| s.process == "phases" && s.cpu == 1;
+    let share = |samples: &[Sample]| {
+        weight(samples, |s| {
+            program(s) && s.frames.iter().any(|(_, name)| name == "stream")
+        }) as f64
+            / weight(samples, program) as f64
+    };
+    let spinner = weight(&bytes, |s| s.process == "phases" && s.cpu == 3) as f64;
+    let spinner = spinner / weight(&bytes, |_| true) as f64;
+    println!(
+        "stream: {} of bytes, {} of time; spinner: {spinner}",
+        share(&bytes),
+        share(&time)
+    );
+    assert!(share(&bytes) >= 0.9 && (0.35..0.65).contains(&share(&time)) && spinner < 0.05);
+
+    // Beyond the interrupted instruction, the frames are return addresses and so must be the same.
+    let paths = |samples: &[Sample]| -> BTreeSet<_> {
+        let streaming = samples.iter().filter(|s| program(s) && s.is_in("stream"));
+        streaming.map(|s| s.frames[1..].to_vec()).collect()
+    };
+    let whole = |paths: BTreeSet<Vec<_>>| paths.into_iter().max_by_key(Vec::len).unwrap();
+    let path = whole(paths(&bytes));
+    assert_eq!(path, whole(paths(&time)));
+    let names: Vec<_> = path.iter().map(|(_, name)| name).collect();
+    assert_eq!(names[..3], ["run_phase", "descend", "descend"]);
+}
+
+#[test]
+fn kernel_frames_equal_perfs_own() {
+    let mut guest = parallel_guest();
+    let workload = "taskset -c 1 dd if=/dev/zero of=/dev/null bs=4M count=100 2>/dev/null";
+    let samples = profile(
+        &mut guest,
+        ALL_NAMES,
+        &format!("-C 1 -g -F 499 {BYTES} -e cpu-clock"),
+        workload,
+    );
+    assert!(samples.iter().all(|sample| sample.cpu == 1));
+    let usual_path = |event: &str| {
+        let chosen = samples
+            .iter()
+            .filter(|s| s.event.contains(event) && s.process == "dd");
+        let paths: Vec<_> = chosen.map(|s| &s.frames[1..]).collect();
+        *paths
+            .iter()
+            .max_by_key(|&path| paths.iter().filter(|&other| other == path).count())
+            .unwrap()
+    };
+    assert_eq!(usual_path("bytes"), usual_path("cpu-clock"));
+    assert!(usual_path("bytes")
+        .iter()
+        .any(|(_, name)| name == "read_zero"));
+}
+
+#[test]
+fn stacks_are_cut_or_unwound_as_asked() {
+    let mut guest = parallel_guest();
+    let mut depth = |options: &str, calls: u32| {
+        let workload = format!("taskset -c 1 ./phases deep {calls}");
+        let samples = profile(
+            &mut guest,
+            USER_NAMES,
+            &format!("-C 1 -F 99 {options}"),
+            &workload,
+        );
+        let deepest = samples
+            .iter()
+            .filter(|s| s.is_in("stream"))
+            .max_by_key(|s| s.frames.len());
+        let frames = &deepest.unwrap().frames;
+        (
+            frames.len(),
+            frames.iter().filter(|(_, name)| name == "descend").count(),
+        )
+    };
+    assert_eq!(depth(&format!("-g {BYTES}"), 1000), (127, 125));
+    assert_eq!(
+        depth("-g -e amd_uncore_profile/memory_bytes,max-stack=5/", 1000),
+        (5, 3)
+    );
+    assert_eq!(depth(&format!("--call-graph dwarf {BYTES}"), 9).1, 10);
+}
+
+#[test]
+fn perf_top_and_uncore_profile_name_the_streamer() {
+    let mut guest = parallel_guest();
+    let table =
+        guest.sh("uncore profile -F 199 -o /tmp/flames.svg -- taskset -c 1 ./phases alternate 2");
+    let first = table.lines().find(|line| line.contains('%')).unwrap();
+    assert!(
+        first.contains("stream") && first.contains("phases"),
+        "{table}"
+    );
+    guest.sh("grep -q descend /tmp/flames.svg");
+    guest.sh(&format!(
+        "taskset -c 1 ./phases alternate 10000 &
+         sleep 600 | perf top --stdio --no-bpf-event -d 1 -F 99 {BYTES} >/tmp/top &
+         until grep -q 'phases .* stream' /tmp/top; do sleep 0.5; done"
+    ));
+}
