@@ -35,7 +35,7 @@ use trace::Tracing;
 pub(crate) struct Driver {
     _profiling: Profiling,
     _tracing: Tracing,
-    _counting: Option<Pin<KBox<debugfs::File<Counting>>>>,
+    _counting: Option<debugfs::File<Counting>>,
 }
 
 impl kernel::Module for Driver {
@@ -54,8 +54,7 @@ impl kernel::Module for Driver {
         } else {
             let counting = Counting::new(module, part, update_interval)?;
             let directory = debugfs::Entry::directory(c"amd_uncore_rs")?;
-            Some(debugfs::File::new(
-                module,
+            Some(debugfs::File::new::<Self>(
                 &directory,
                 c"counters",
                 counting,

@@ -29,6 +29,12 @@ impl IrqsOff {
         Self(PhantomData)
     }
 
+    /// Returns whether this is an NMI, in which the clock cannot be read.
+    pub(crate) fn is_nmi(&self) -> bool {
+        // SAFETY: It only reads this CPU's preemption count.
+        unsafe { bindings::shim_interrupt_context_level() == 3 }
+    }
+
     /// Returns the CPU that the code runs on.
     pub fn cpu(&self) -> CpuId {
         CpuId::current()

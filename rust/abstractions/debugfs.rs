@@ -9,7 +9,7 @@
 
 use crate::bindings;
 use core::{
-    marker::PhantomPinned,
+    marker::PhantomData,
     ptr, //
 };
 use kernel::{
@@ -20,11 +20,12 @@ use kernel::{
     uaccess::{
         UserSlice,
         UserSliceReader, //
-    }, //
+    },
+    ModuleMetadata, //
 };
 
 /// The content of a [`File`].
-pub trait Content: Send + Sync {
+pub trait Content: Send + Sync + 'static {
     /// Writes it. May sleep, and may be called again if the text did not fit.
     fn show(&self, file: &SeqFile) -> Result;
 
@@ -56,12 +57,12 @@ impl Entry {
 
     /// # Safety
     ///
-    /// `content` and `operations` must suit each other, and outlive the file and its openers.
+    /// `content` and `operations` must suit each other, and `content` must outlive the file.
     unsafe fn file(
         &self,
         name: &CStr,
         content: *mut c_void,
-        operations: &bindings::file_operations,
+        operations: &'static bindings::file_operations,
     ) -> Self {
         // SAFETY: By the type invariant and the safety requirements.
         Self(unsafe {
@@ -77,56 +78,41 @@ impl Drop for Entry {
     }
 }
 
-/// A file. Keep it for as long as the module is loaded, since its openers use it until they close.
-#[pin_data]
+/// A file, which exists until this value is dropped.
 pub struct File<T> {
     // First, because removing it waits for readers and writers.
-    entry: Entry,
+    _entry: Entry,
     _directory: Arc<Entry>,
-    content: T,
-    operations: bindings::file_operations,
-    #[pin]
-    _pinned: PhantomPinned,
+    _content: KBox<T>,
 }
 
-// SAFETY: The operations are never written to, and the rest is `Send`.
-unsafe impl<T: Send> Send for File<T> {}
-// SAFETY: A shared reference gives access to nothing.
-unsafe impl<T> Sync for File<T> {}
-
 impl<T: Content> File<T> {
-    /// Creates the file `name` in `directory`.
-    pub fn new(
-        module: &'static ThisModule,
-        directory: &Arc<Entry>,
-        name: &CStr,
-        content: T,
-    ) -> Result<Pin<KBox<Self>>> {
-        let file = pin_init!(Self {
+    /// Creates the file `name` in `directory`. While it is open, it holds the calling module `M`.
+    pub fn new<M: ModuleMetadata>(directory: &Arc<Entry>, name: &CStr, content: T) -> Result<Self> {
+        let content = KBox::new(content, GFP_KERNEL)?;
+        let pointer = ptr::from_ref::<T>(&content).cast_mut().cast();
+        Ok(Self {
+            // SAFETY: The operations are those for a `T`, and the box is dropped after the entry.
+            _entry: unsafe { directory.file(name, pointer, Operations::<M, T>::TABLE) },
             _directory: directory.clone(),
-            content,
-            operations: bindings::file_operations {
-                owner: module.as_ptr(),
-                open: Some(Self::open),
-                read: Some(bindings::seq_read),
-                write: Some(Self::write),
-                llseek: Some(bindings::seq_lseek),
-                release: Some(bindings::single_release),
-                ..Default::default()
-            },
-            _pinned: PhantomPinned,
-            // SAFETY: Both fields are initialised, pinned and dropped after `entry`. An open file
-            // holds the module, and with it `operations`.
-            entry: unsafe {
-                directory.file(
-                    name,
-                    ptr::from_ref::<T>(content).cast_mut().cast(),
-                    operations,
-                )
-            },
-        });
-        KBox::pin_init(file, GFP_KERNEL)
+            _content: content,
+        })
     }
+}
+
+struct Operations<M, T>(PhantomData<(M, T)>);
+
+impl<M: ModuleMetadata, T: Content> Operations<M, T> {
+    /// Static, because a file that has been removed is still closed through it.
+    const TABLE: &'static bindings::file_operations = &bindings::file_operations {
+        owner: M::THIS_MODULE.as_ptr(),
+        open: Some(Self::open),
+        read: Some(bindings::seq_read),
+        write: Some(Self::write),
+        llseek: Some(bindings::seq_lseek),
+        release: Some(bindings::single_release),
+        ..pin_init::zeroed()
+    };
 
     /// # Safety
     ///
@@ -147,7 +133,7 @@ impl<T: Content> File<T> {
 
     /// # Safety
     ///
-    /// Only for debugfs to call, for the file that [`Self::new`] created.
+    /// Only for debugfs to call, for the file that [`File::new`] created.
     unsafe extern "C" fn open(inode: *mut bindings::inode, file: *mut bindings::file) -> c_int {
         // SAFETY: Both are valid, and the inode's private data is our content.
         unsafe { bindings::single_open(file, Some(Self::show), (*inode).i_private) }

@@ -32,14 +32,11 @@ impl debugfs::Content for Runner {
 
 /// The files, for as long as this value lives.
 pub(crate) struct Files {
-    _files: KVec<Pin<KBox<debugfs::File<Runner>>>>,
+    _files: KVec<debugfs::File<Runner>>,
 }
 
 impl Files {
-    pub(crate) fn new(
-        module: &'static ThisModule,
-        directory: &Arc<debugfs::Entry>,
-    ) -> Result<Self> {
+    pub(crate) fn new(directory: &Arc<debugfs::Entry>) -> Result<Self> {
         let exercises: [(_, Exercise); 4] = [
             (c"nest", nest),
             (c"limits", limits),
@@ -48,7 +45,7 @@ impl Files {
         ];
         let mut files = KVec::new();
         for (name, exercise) in exercises {
-            let file = debugfs::File::new(module, directory, name, Runner(exercise))?;
+            let file = debugfs::File::new::<crate::Selftest>(directory, name, Runner(exercise))?;
             files.push(file, GFP_KERNEL)?;
         }
         Ok(Self { _files: files })

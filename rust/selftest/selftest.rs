@@ -57,17 +57,16 @@ module! {
 }
 
 struct Selftest {
-    _counter: Option<Pin<KBox<debugfs::File<Client>>>>,
+    _counter: Option<debugfs::File<Client>>,
     _callchains: callchains::Files,
 }
 
 impl kernel::Module for Selftest {
-    fn init(module: &'static ThisModule) -> Result<Self> {
+    fn init(_: &'static ThisModule) -> Result<Self> {
         let directory = debugfs::Entry::directory(c"amd_uncore_selftest")?;
         let counter = match module_parameters::pmu.value() {
             0 => None,
-            pmu => Some(debugfs::File::new(
-                module,
+            pmu => Some(debugfs::File::new::<Self>(
                 &directory,
                 c"counter",
                 Client::new(pmu)?,
@@ -75,7 +74,7 @@ impl kernel::Module for Selftest {
         };
         Ok(Self {
             _counter: counter,
-            _callchains: callchains::Files::new(module, &directory)?,
+            _callchains: callchains::Files::new(&directory)?,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 //! Sharing one domain's traffic among its busy CPUs.
 
+use super::Profiler;
 use crate::{
     abstractions::{
         cpu::{
@@ -22,13 +23,13 @@ use crate::{
             self,
             delta,
             Timer, //
-        }, //
+        },
+        work::Work, //
     },
     driver::{
         place::Id,
         sources::{
             common_cpu,
-            Commons,
             Shared,
             Sources, //
         }, //
@@ -146,7 +147,7 @@ pub(super) type TimedDealer = Timer<Dealer>;
 #[pin_data]
 pub(super) struct Dealer {
     pub(super) terms: Terms,
-    commons: Arc<Commons>,
+    profiler: Arc<Work<Profiler>>,
     seats: PerCpu<Seat>,
     #[pin]
     table: RawSpinLock<Table>,
@@ -156,7 +157,12 @@ impl timer::Handler for Dealer {
     fn expired(&self, irqs_off: &IrqsOff) -> Option<Delta> {
         let began = timer::now();
         let table = &mut *self.table.lock();
-        if self.deal(table, |cpu| !cpu::is_idle(cpu, irqs_off), irqs_off) {
+        let Some(dealt) = self.deal(table, |cpu| !cpu::is_idle(cpu, irqs_off), irqs_off) else {
+            // The counters have died, as when others pin them all. Have them opened anew.
+            self.profiler.queue();
+            return None;
+        };
+        if dealt {
             let is_playing = |cpu| {
                 self.seats
                     .get(cpu)
@@ -168,7 +174,7 @@ impl timer::Handler for Dealer {
         }
         let (cost, samplers) = (
             timer::now().saturating_sub(began),
-            self.commons.samplers(irqs_off.cpu()),
+            self.profiler.commons.samplers(irqs_off.cpu()),
         );
         Some(delta(table.pace.next(self.terms.period, cost, samplers)))
     }
@@ -176,14 +182,19 @@ impl timer::Handler for Dealer {
 
 impl Dealer {
     /// Makes a dealer that is not yet at work; see [`TimedDealer::settle_in`].
-    pub(super) fn new(terms: Terms, commons: &Arc<Commons>) -> Result<Arc<TimedDealer>> {
+    pub(super) fn new(terms: Terms, profiler: &Arc<Work<Profiler>>) -> Result<Arc<TimedDealer>> {
         let dealer = try_pin_init!(Self {
             terms,
-            commons: commons.clone(),
+            profiler: profiler.clone(),
             seats: PerCpu::new()?,
             table <- new_raw_spinlock!(Table::default()),
         });
         Arc::pin_init(Timer::new(dealer), GFP_KERNEL)
+    }
+
+    /// Returns whether it has a CPU to deal on.
+    pub(super) fn is_at_work(&self) -> bool {
+        self.table.lock().cpu.is_some()
     }
 
     /// Returns all that `cpu` has been dealt. It wraps.
@@ -195,14 +206,18 @@ impl Dealer {
 
     /// Shares the traffic since the last round evenly among the CPUs that `play`, losing none of it,
     /// and returns whether there was any. If none plays, it goes to this CPU, which is then idle.
-    fn deal(&self, table: &mut Table, play: impl Fn(CpuId) -> bool, irqs_off: &IrqsOff) -> bool {
-        let Some((mut amount, nanoseconds)) = table.read(irqs_off) else {
-            return false;
-        };
+    /// Returns `None` if the counters cannot be read.
+    fn deal(
+        &self,
+        table: &mut Table,
+        play: impl Fn(CpuId) -> bool,
+        irqs_off: &IrqsOff,
+    ) -> Option<bool> {
+        let (mut amount, nanoseconds) = table.read(irqs_off)?;
         // A megabyte a second is a thousandth of a byte a nanosecond.
         if self.terms.weight.bytes(amount) <= self.terms.min_rate.saturating_mul(nanoseconds) / 1000
         {
-            return false;
+            return Some(false);
         }
 
         let seats = || {
@@ -225,22 +240,25 @@ impl Dealer {
             seat.dealt.fetch_add(share, Relaxed);
             amount = amount.saturating_sub(share);
         }
-        true
+        Some(true)
     }
 
     /// Deals a round at once if this is the dealer's CPU, for an event that starts or stops there.
     /// That makes a profile cover just the time for which it was enabled.
     pub(super) fn catch_up(&self, irqs_off: &IrqsOff) {
-        let (here, table) = (irqs_off.cpu(), &mut *self.table.lock());
+        // A tracepoint in the event's group can have it stopped while this CPU holds the lock.
+        let Some(mut table) = self.table.try_lock() else {
+            return;
+        };
+        let (here, table) = (irqs_off.cpu(), &mut *table);
         if table.cpu != Some(here) {
             return;
         }
         // perf stops its events one by one, and what went to those that it has stopped would vanish.
         let events = mem::take(&mut table.events);
         let has_stopped = |cpu| {
-            events
-                .iter()
-                .any(|(its, bell)| *its == cpu && !bell.is_connected())
+            let mut its = events.iter().filter(|(its, _)| *its == cpu).peekable();
+            its.peek().is_some() && its.all(|(_, doorbell)| !doorbell.is_connected())
         };
         let play = |cpu| !cpu::is_idle(cpu, irqs_off) && (cpu == here || !has_stopped(cpu));
         self.deal(table, play, irqs_off);
@@ -318,7 +336,7 @@ impl TimedDealer {
             if table.read_at.is_none() {
                 table.read(irqs_off);
             }
-            self.commons.count_samplers(there, 1);
+            self.profiler.commons.count_samplers(there, 1);
             self.start(delta(period), irqs_off);
         })
     }
@@ -326,7 +344,7 @@ impl TimedDealer {
     fn pause(&self) {
         self.cancel();
         if let Some(cpu) = self.table.lock().cpu.take() {
-            self.commons.count_samplers(cpu, -1);
+            self.profiler.commons.count_samplers(cpu, -1);
         }
     }
 

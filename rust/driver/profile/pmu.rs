@@ -54,6 +54,12 @@ const EVENTS: [(&str, Weight); 2] = [
 /// The ticks a second of an event that only counts.
 const COUNTING_FREQUENCY: u64 = 1000;
 
+// The core can stop and restart an event at every context switch, and does not say that it has.
+/// A start within this many nanoseconds of a stop carries on where that left off.
+const RESTART: u64 = 1_000_000;
+/// A stop takes a last sample only if none has for this many nanoseconds.
+const FLUSH_SPACING: u64 = 10_000_000;
+
 /// The PMU.
 pub(super) struct ProfilePmu(pub(super) Arc<Work<Profiler>>);
 
@@ -72,6 +78,8 @@ pub(super) struct ProfileEvent {
     accounted: AtomicU64,
     /// When it may next take a sample. Until then its weight builds up.
     rested_at: AtomicU64,
+    stopped_at: AtomicU64,
+    flushed_at: AtomicU64,
     _callchains: Option<callchain::User>,
 }
 
@@ -131,28 +139,41 @@ impl perf::Pmu for ProfilePmu {
             if !held.is_online(cpu) {
                 return Err(ENODEV);
             }
-            self.0.join(terms, cpu, doorbell, held)
+            self.join(terms, cpu, doorbell, held)
         })?;
         Ok(data.write(ProfileEvent {
             profiler: self.0.clone(),
             dealer,
             accounted: AtomicU64::new(0),
             rested_at: AtomicU64::new(0),
+            stopped_at: AtomicU64::new(0),
+            flushed_at: AtomicU64::new(0),
             _callchains: callchains,
         }))
     }
 
     fn start(_: &perf::Event, data: &ProfileEvent, irqs_off: &IrqsOff) {
+        data.profiler.commons.count_samplers(irqs_off.cpu(), 1);
+        if irqs_off.is_nmi() || timer::now() < data.stopped_at.load(Relaxed).saturating_add(RESTART)
+        {
+            return;
+        }
         data.dealer.catch_up(irqs_off);
         data.accounted
             .store(data.dealer.dealt(irqs_off.cpu()), Relaxed);
-        data.profiler.commons.count_samplers(irqs_off.cpu(), 1);
     }
 
     fn stop(event: &perf::Event, data: &ProfileEvent, irqs_off: &IrqsOff) {
         data.profiler.commons.count_samplers(irqs_off.cpu(), -1);
-        data.dealer.catch_up(irqs_off);
-        data.account(event, irqs_off);
+        if irqs_off.is_nmi() {
+            return;
+        }
+        if timer::now() >= data.flushed_at.load(Relaxed).saturating_add(FLUSH_SPACING) {
+            data.dealer.catch_up(irqs_off);
+            data.account(event, irqs_off);
+            data.flushed_at.store(timer::now(), Relaxed);
+        }
+        data.stopped_at.store(timer::now(), Relaxed);
     }
 
     fn rung(event: &perf::Event, data: &ProfileEvent, irqs_off: &IrqsOff) {
@@ -172,7 +193,7 @@ impl perf::Pmu for ProfilePmu {
     }
 }
 
-impl Profiler {
+impl ProfilePmu {
     /// Seats an event with the dealer for `terms`, setting one to work if there is none.
     fn join(
         &self,
@@ -181,14 +202,17 @@ impl Profiler {
         doorbell: Arc<perf::Doorbell>,
         held: &hotplug::Held,
     ) -> Result<Arc<TimedDealer>> {
-        let mut dealers = self.dealers.lock();
+        let mut dealers = self.0.dealers.lock();
+        let sources = &mut *self.0.commons.sources.lock();
         if let Some(dealer) = dealers.iter().find(|dealer| dealer.terms == terms) {
+            if !dealer.is_at_work() {
+                dealer.settle_in(sources, held)?;
+            }
             return dealer.seat(cpu, doorbell).map(|()| dealer.clone());
         }
         dealers.reserve(1, GFP_KERNEL)?;
-        let dealer = Dealer::new(terms, &self.commons)?;
+        let dealer = Dealer::new(terms, &self.0)?;
         dealer.seat(cpu, doorbell)?;
-        let sources = &mut *self.commons.sources.lock();
         dealer
             .settle_in(sources, held)
             .inspect_err(|_| dealer.retire(sources))?;

@@ -287,3 +287,18 @@ fn perf_top_and_uncore_profile_name_the_streamer() {
          until grep -q 'phases .* stream' /tmp/top; do sleep 0.5; done"
     ));
 }
+
+#[test]
+fn a_task_with_a_pinned_event_loses_no_weight() {
+    let mut guest = Config::new("genoa", Driver::Rust).guest();
+    // The core restarts every other event of a CPU whenever it switches to such a task.
+    let workload = "taskset -c 0 perf stat -e task-clock:D -o /dev/null -- sh -c \"
+        for i in {1..20}; do model inject dram-read 1000; done\"; sleep 0.3";
+    let samples = profile(
+        &mut guest,
+        NO_FRAMES,
+        &format!("-a -F 10 {BYTES}"),
+        workload,
+    );
+    assert_eq!(weight(&samples, |_| true), 64 * 20_000);
+}
