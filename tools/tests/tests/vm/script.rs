@@ -103,3 +103,11 @@ fn bad_arguments_are_explained() {
         assert!(said.contains(reason), "{arguments:?}: {said}");
     }
 }
+
+#[test]
+fn perf_record_and_report_use_their_usual_file() {
+    let text = "perf record -q -B -N --no-bpf-event -e cpu-clock -- true
+        perf evlist";
+    let output = vm(&["--", text]).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout).trim(), "cpu-clock");
+}
