@@ -13,6 +13,16 @@ pub fn script(name: &str) -> PathBuf {
         .join(name)
 }
 
+/// Returns the debug kernel's shared machine: `genoa` with two UMCs a socket.
+///
+/// Allocation is slow under KASAN, and every PMU's files take hundreds.
+pub fn debug() -> Config {
+    Config::new("genoa", Driver::Rust)
+        .with("--kernel", "debug")
+        .with("--set", "umc_mask=3")
+        .with("--set", "perfmon_ebx=0x84106")
+}
+
 /// The values of `--driver`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Driver {

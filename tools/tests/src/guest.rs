@@ -81,6 +81,12 @@ impl Guest {
         output.text
     }
 
+    /// Fails if the debug kernel has leaked memory. It takes over five seconds.
+    #[track_caller]
+    pub fn assert_no_leak(&mut self) {
+        self.sh("leaks");
+    }
+
     /// Returns the kernel's log up to the first test. `dmesg` has only this test's.
     pub fn boot_log(&mut self) -> &str {
         &self.vm().boot_log

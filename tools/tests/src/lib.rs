@@ -22,7 +22,7 @@ mod perf;
 mod pool;
 mod vm;
 
-pub use config::{script, Config, Driver};
+pub use config::{debug, script, Config, Driver};
 pub use guest::Guest;
 pub use perf::{Reading, Row};
 pub use vm::Output;
