@@ -24,7 +24,8 @@ $(obj)/rust/bindings/generated.rs: $(src)/rust/helpers/helpers.c \
 	$(call if_changed_dep,bindgen)
 
 quiet_cmd_layout = LAYOUT  $@
-      cmd_layout = sed -n 's/^[[:space:]]*\.ascii "->\(.*\)".*/static_assert!(\1);/p' $< >$@
+      cmd_layout = sed -n 's/^[[:space:]]*\.ascii[[:space:]]*"->\(.*\)".*/static_assert!(\1);/p' $< | \
+	grep . >$@
 
 $(obj)/rust/bindings/layout.rs: $(obj)/rust/bindings/layout.s FORCE
 	$(call if_changed,layout)
@@ -36,7 +37,8 @@ $(obj)/rust/amd_uncore.o: $(addprefix $(obj)/,$(generated))
 export UNCORE_GENERATED := $(abspath $(obj))/rust/bindings
 
 # Other modules use the crate through its metadata and its exported symbols.
-RUSTFLAGS_rust/amd_uncore.o := --emit=metadata=$(obj)/rust/libamd_uncore.rmeta
+# At -Os they would also expect its copies of generic functions.
+RUSTFLAGS_rust/amd_uncore.o := --emit=metadata=$(obj)/rust/libamd_uncore.rmeta -Zshare-generics=n
 RUSTFLAGS_rust/selftest/selftest.o := -L $(obj)/rust --extern amd_uncore
 $(obj)/rust/selftest/selftest.o: $(obj)/rust/amd_uncore.o
 
