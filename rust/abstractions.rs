@@ -12,6 +12,7 @@ pub(crate) mod lock;
 pub(crate) mod numa;
 pub(crate) mod percpu;
 pub(crate) mod perf;
+pub(crate) mod power;
 pub(crate) mod sysfs;
 pub(crate) mod task;
 pub(crate) mod timer;

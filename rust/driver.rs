@@ -49,10 +49,12 @@ impl kernel::Module for Driver {
 
         let part = probe::part()?;
         let bus = probe::bus(module)?;
+        let mut unpublished = None;
         let counting = if probe::c_driver_is_active(bus) {
             None
         } else {
             let counting = Counting::new(module, part, update_interval)?;
+            unpublished = Some(counting.unpublished());
             let directory = debugfs::Entry::directory(c"amd_uncore_rs")?;
             Some(debugfs::File::new::<Self>(
                 &directory,
@@ -65,7 +67,7 @@ impl kernel::Module for Driver {
             Some(_) => "amd_uncore_rs",
             None => "amd_uncore",
         };
-        let commons = Commons::new(part, bus, counting.is_some())?;
+        let commons = Commons::new(part, bus, unpublished)?;
         Ok(Self {
             _profiling: Profiling::new(module, commons.clone())?,
             _tracing: Tracing::new(module, commons, counting_driver, ring_limit)?,

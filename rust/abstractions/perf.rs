@@ -20,14 +20,20 @@
 mod aux;
 mod bus;
 mod callbacks;
+mod context;
 mod counter;
 mod doorbell;
 mod event;
+mod migration;
 mod pmu;
 mod sample;
 
 pub(crate) use aux::Aux;
 pub(crate) use bus::Bus;
+pub(crate) use context::{
+    Home,
+    Pause, //
+};
 pub use counter::{
     CounterAttr,
     KernelCounter,

@@ -80,3 +80,46 @@ impl Drop for Account {
         unsafe { bindings::shim_mem_cgroup_put(self.0) };
     }
 }
+
+/// What a user may still pin under `RLIMIT_MEMLOCK`, in pages.
+///
+/// # Invariants
+///
+/// `user` is a reference that we own.
+pub(crate) struct PinLimit {
+    user: *mut bindings::user_struct,
+    limit: usize,
+}
+
+// SAFETY: The reference can be dropped from any thread.
+unsafe impl Send for PinLimit {}
+// SAFETY: The user's count is atomic.
+unsafe impl Sync for PinLimit {}
+
+impl PinLimit {
+    /// Returns the limit of the current task, unless its capabilities lift it.
+    pub(crate) fn current() -> Option<Self> {
+        // SAFETY: These only look at the current task.
+        // INVARIANT: The call takes a reference.
+        unsafe {
+            (!bindings::shim_may_pin_any_amount()).then(|| Self {
+                user: bindings::shim_get_current_user(),
+                limit: bindings::shim_memlock_limit_pages(),
+            })
+        }
+    }
+
+    /// Notes that the user has `pages` more pinned, and returns how many may follow.
+    pub(crate) fn add(&self, pages: isize) -> usize {
+        // SAFETY: By the type invariant.
+        let pinned = unsafe { bindings::shim_user_add_locked_pages(self.user, pages) };
+        self.limit.saturating_sub(pinned as usize)
+    }
+}
+
+impl Drop for PinLimit {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::shim_free_uid(self.user) };
+    }
+}

@@ -2,14 +2,21 @@
 
 //! CPU identification and performance counter registers on x86.
 //!
-//! C headers: `arch/x86/include/asm/{cpufeature,msr,processor}.h`
+//! C headers: `arch/x86/include/asm/{asm,cpufeature,msr,processor}.h`
 
 use super::cpu::{
     self,
     IrqsOff, //
 };
 use crate::bindings;
-use core::ops::Range;
+use core::{
+    arch::asm,
+    ops::Range,
+    sync::atomic::{
+        AtomicU32,
+        Ordering::Relaxed, //
+    }, //
+};
 use kernel::{
     cpu::CpuId,
     prelude::*, //
@@ -95,6 +102,36 @@ pub(crate) fn cpuid(leaf: u32, _: &IrqsOff) -> [u32; 4] {
     registers
 }
 
+/// Runs one instruction whose fault the kernel is to fix up in the way `kind`, and not oops.
+///
+/// It is inline assembly because a call to a shim would be a third of the cost of a read.
+macro_rules! guarded {
+    ($instruction:literal, $kind:expr, $($operands:tt)*) => {
+        asm!(
+            concat!("2: ", $instruction),
+            "3:",
+            ".pushsection __ex_table, \"aM\", @progbits, 12",
+            ".balign 4",
+            ".long 2b - .",
+            ".long 3b - .",
+            ".long {kind}",
+            ".popsection",
+            kind = const $kind,
+            $($operands)*
+            options(nostack),
+        )
+    };
+}
+
+/// Has a `_SAFE` fix-up put its error in ESI, which is register 6.
+const ERROR_IN_ESI: u32 = 6 << 8;
+
+/// The processor clears the upper halves of both registers.
+#[inline(always)]
+fn joined(high: u64, low: u64) -> u64 {
+    (high << 32) | low
+}
+
 /// A model-specific register that belongs to a performance counter.
 ///
 /// Writing an arbitrary MSR can break memory safety, so no other kind can be named. An access to a
@@ -118,22 +155,92 @@ impl CounterMsr {
     }
 
     /// Reads the register on this CPU.
+    #[inline(always)]
     pub(crate) fn read(self, _: &IrqsOff) -> u64 {
+        let (high, low);
         // SAFETY: By the type invariant the access has no bearing on memory.
-        unsafe { bindings::shim_rdmsr(self.0) }
+        unsafe {
+            guarded!("rdmsr", bindings::EX_TYPE_RDMSR, in("ecx") self.0, out("rdx") high, out("rax") low,)
+        };
+        joined(high, low)
     }
 
     /// Writes the register on this CPU.
+    #[inline(always)]
     pub(crate) fn write(self, value: u64, _: &IrqsOff) {
         // SAFETY: By the type invariant the access has no bearing on memory.
-        unsafe { bindings::shim_wrmsr(self.0, value) };
+        unsafe {
+            guarded!("wrmsr", bindings::EX_TYPE_WRMSR, in("ecx") self.0, in("rdx") value >> 32, in("rax") value,)
+        };
+    }
+
+    /// Reads the register, or quietly returns `None` if that faults.
+    pub(crate) fn try_read(self, _: &IrqsOff) -> Option<u64> {
+        let (high, low);
+        let mut error = 0;
+        // SAFETY: As in `read`. The fix-up writes only registers that are outputs.
+        unsafe {
+            guarded!("rdmsr", bindings::EX_TYPE_RDMSR_SAFE | ERROR_IN_ESI,
+                in("ecx") self.0, out("rdx") high, out("rax") low, inout("esi") error,)
+        };
+        (error == 0).then(|| joined(high, low))
+    }
+
+    /// Writes the register, or quietly returns `None` if that faults.
+    pub(crate) fn try_write(self, value: u64, _: &IrqsOff) -> Option<()> {
+        let mut error = 0;
+        // SAFETY: As in `write`. The fix-up writes only ESI.
+        unsafe {
+            guarded!("wrmsr", bindings::EX_TYPE_WRMSR_SAFE | ERROR_IN_ESI,
+                in("ecx") self.0, in("rdx") value >> 32, in("rax") value, inout("esi") error,)
+        };
+        (error == 0).then_some(())
     }
 }
 
-/// Reads a counter with RDPMC, which is quicker than RDMSR.
+/// A [`CounterMsr`] that can be replaced while others read it.
 ///
-/// The kernel does not catch the fault for an index that the CPU lacks, and oopses.
+/// # Invariants
+///
+/// The number meets the invariant of [`CounterMsr`].
+pub(crate) struct MsrCell(AtomicU32);
+
+impl Default for MsrCell {
+    fn default() -> Self {
+        Self(AtomicU32::new(CounterMsr::WINDOWS[0].start))
+    }
+}
+
+impl MsrCell {
+    #[inline(always)]
+    pub(crate) fn get(&self) -> CounterMsr {
+        CounterMsr(self.0.load(Relaxed))
+    }
+
+    pub(crate) fn set(&self, msr: CounterMsr) {
+        self.0.store(msr.0, Relaxed);
+    }
+}
+
+/// Reads a counter with RDPMC, which is quicker than RDMSR. A fault is logged, and reads zero.
+#[inline(always)]
 pub(crate) fn rdpmc(index: u32, _: &IrqsOff) -> u64 {
-    // SAFETY: RDPMC touches no memory.
-    unsafe { bindings::shim_rdpmc(index) }
+    let (high, low);
+    // SAFETY: RDPMC touches no memory. It has the operands of RDMSR, and so can have its fix-up.
+    unsafe {
+        guarded!("rdpmc", bindings::EX_TYPE_RDMSR, in("ecx") index, out("rdx") high, out("rax") low,)
+    };
+    joined(high, low)
+}
+
+/// Reads a counter with RDPMC, or quietly returns `None` if that faults.
+pub(crate) fn try_rdpmc(index: u32, _: &IrqsOff) -> Option<u64> {
+    let (high, low);
+    let mut error = 0;
+    // SAFETY: As in `rdpmc`. The fix-up writes only registers that are outputs.
+    unsafe {
+        guarded!("rdpmc", bindings::EX_TYPE_RDMSR_SAFE | ERROR_IN_ESI,
+            in("ecx") index, out("rdx") high, out("rax") low, inout("esi") error,)
+    };
+    (error == 0).then(|| joined(high, low))
 }

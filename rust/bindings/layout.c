@@ -37,8 +37,12 @@ static void __used layouts(void)
 	FIELD(pmu, setup_aux);
 	FIELD(pmu, free_aux);
 	FIELD(pmu, check_period);
+	FIELD(pmu, filter);
 
 	TYPE(perf_event);
+	FIELD(perf_event, event_entry);
+	FIELD(perf_event, event_caps);
+	FIELD(perf_event, ctx);
 	FIELD(perf_event, sibling_list);
 	FIELD(perf_event, group_leader);
 	FIELD(perf_event, pmu);
@@ -62,6 +66,7 @@ static void __used layouts(void)
 	FIELD(hw_perf_event, state);
 	FIELD(hw_perf_event, sample_period);
 	FIELD(hw_perf_event, addr_filters);
+	FIELD(hw_perf_event, addr_filters_gen);
 
 	TYPE(perf_sample_data);
 	TYPE(unwind_state);

@@ -6,11 +6,12 @@
 //! events, so that perf counts each domain once. Domains are found as their first CPU comes online
 //! and last until the module is unloaded.
 //!
-//! Lock order: the hotplug lock, [`Machine::inventory`], perf's context mutexes, a domain's own.
+//! `Documentation/locking.rst` gives the lock order.
 
 mod counter;
 mod cpus;
 mod domain;
+mod event;
 mod files;
 mod holders;
 mod pmu;
@@ -21,8 +22,10 @@ use super::{
 };
 use crate::{
     abstractions::{
+        cpu,
         hotplug,
         perf,
+        power,
         work::{
             self,
             Work, //
@@ -43,7 +46,8 @@ use kernel::{
     sync::{
         atomic::{
             AtomicFlag,
-            Relaxed, //
+            Relaxed,
+            Release, //
         },
         Arc,
         Mutex, //
@@ -54,8 +58,10 @@ use pmu::CountingPmu;
 
 /// The counting PMUs, for as long as this value lives.
 pub(super) struct Counting {
-    machine: Pin<KBox<hotplug::Registration<Work<Machine>>>>,
+    machine: Pin<KBox<power::Registration<Hotplugged>>>,
 }
+
+type Hotplugged = hotplug::Registration<Work<Machine>>;
 
 impl Counting {
     /// Finds the domains of the online CPUs and registers their PMUs.
@@ -70,17 +76,29 @@ impl Counting {
             update_interval,
             cpus: Arc::new(Cpus::new()?, GFP_KERNEL)?,
             surveyed: AtomicFlag::new(false),
+            unpublished: Arc::new(AtomicFlag::new(false), GFP_KERNEL)?,
             inventory <- new_mutex!(Inventory::default()),
         });
         let machine = hotplug::Registration::new(c"perf/amd_uncore_rs:online", Work::new(machine));
-        let machine = KBox::pin_init(machine, GFP_KERNEL)?;
+        let machine = KBox::pin_init(power::Registration::new(machine), GFP_KERNEL)?;
 
         machine.surveyed.store(true, Relaxed);
         machine.publish()?;
-        if machine.inventory.lock().pmus.is_empty() {
-            return Err(probe::no_counters(probe::NONE_IN_CPUID));
+        let inventory = machine.inventory.lock();
+        if inventory.pmus.is_empty() {
+            let works = inventory.domains.iter().all(|it| it.broken.is_empty());
+            return Err(probe::no_counters(match works {
+                true => probe::NONE_IN_CPUID,
+                false => "none of their registers work, as can happen in a virtual machine",
+            }));
         }
+        drop(inventory);
         Ok(Self { machine })
+    }
+
+    /// Returns the flag that is set while a domain may still get PMUs.
+    pub(super) fn unpublished(&self) -> Arc<AtomicFlag> {
+        self.machine.unpublished.clone()
     }
 }
 
@@ -93,6 +111,25 @@ struct Inventory {
     domains: KVec<Arc<Domain>>,
 }
 
+impl Inventory {
+    /// Makes `heir` the owner of `domain`, and moves the events. Call it from a hotplug callback.
+    fn hand_over(&self, domain: &Domain, heir: Option<CpuId>) {
+        // The owner changes first, so that events opened from now on need no moving.
+        let owner = domain.owner();
+        domain.set_owner(heir);
+        let (Some(owner), Some(heir)) = (owner, heir) else {
+            return;
+        };
+        for pmu in self.pmus.iter() {
+            if let Some(bank) = pmu.bank_in(domain).and_then(|it| domain.banks().get(it)) {
+                pmu.migrate(owner, heir, || bank.begin_move());
+                // This fails only for an offline CPU.
+                let _ = cpu::run_on(heir, |irqs_off| bank.end_move(irqs_off));
+            }
+        }
+    }
+}
+
 #[pin_data]
 struct Machine {
     module: &'static ThisModule,
@@ -101,6 +138,8 @@ struct Machine {
     cpus: Arc<Cpus>,
     /// Set once the CPUs that were online at load have all been seen.
     surveyed: AtomicFlag,
+    /// Set from finding a domain until its PMUs are registered.
+    unpublished: Arc<AtomicFlag>,
     #[pin]
     inventory: Mutex<Inventory>,
 }
@@ -116,6 +155,7 @@ impl Machine {
         let domain = Domain::discover(&self.part, id, cpu, self.update_interval)?;
         domains.reserve(1, GFP_KERNEL)?;
         domains.insert_within_capacity(place, domain.clone())?;
+        self.unpublished.store(true, Relaxed);
         Ok(domain)
     }
 
@@ -127,6 +167,7 @@ impl Machine {
         let mut inventory = self.inventory.lock();
         let published = inventory.pmus.len();
         let result = self.register_missing(&mut inventory);
+        self.unpublished.store(result.is_err(), Release);
         while result.is_err() && inventory.pmus.len() > published {
             let pmu = inventory.pmus.pop();
             // Unregistering waits for openers, which can be waiting for a hotplug callback.
@@ -140,10 +181,13 @@ impl Machine {
     fn register_missing(&self, Inventory { pmus, domains }: &mut Inventory) -> Result {
         for domain in domains.iter() {
             for (index, bank) in domain.banks().iter().enumerate() {
-                if pmus.iter().any(|pmu| pmu.bank_in(domain) == Some(index)) {
+                let block = bank.layout.block;
+                // perf would pass off the sum over the domains that work as the machine's.
+                if pmus.iter().any(|pmu| pmu.bank_in(domain) == Some(index))
+                    || domains.iter().any(|other| other.broken.contains(&block))
+                {
                     continue;
                 }
-                let block = bank.layout.block;
                 let name = if block == Block::Umc {
                     let number = pmus.iter().filter(|pmu| pmu.block == block).count();
                     CString::try_from_fmt(fmt!("{}_{}", block.pmu_name(), number))?
@@ -191,10 +235,10 @@ impl hotplug::Handler for Work<Machine> {
         ];
         for domain in self.cpus.join(cpu, domains)? {
             if domain.owner().is_none() {
-                domain.set_owner(Some(cpu));
+                inventory.hand_over(domain, Some(cpu));
             }
         }
-        if self.surveyed.load(Relaxed) {
+        if self.surveyed.load(Relaxed) && self.unpublished.load(Relaxed) {
             self.queue();
         }
         Ok(())
@@ -204,15 +248,17 @@ impl hotplug::Handler for Work<Machine> {
         let inventory = self.inventory.lock();
         let domains = self.cpus.leave(cpu);
         for domain in domains.iter().filter(|d| d.owner() == Some(cpu)) {
-            // The owner changes first, so that events opened from now on need no moving.
-            let heir = self.cpus.first_online_in(domain);
-            domain.set_owner(heir);
-            let Some(heir) = heir else { continue };
-            for pmu in inventory.pmus.iter() {
-                if pmu.bank_in(domain).is_some() {
-                    pmu.migrate(cpu, heir);
-                }
-            }
+            inventory.hand_over(domain, self.cpus.first_online_in(domain));
         }
+    }
+}
+
+impl power::Handler for Hotplugged {
+    fn set_sleeping(&self, sleeping: bool) {
+        hotplug::hold(|_| {
+            for domain in self.inventory.lock().domains.iter() {
+                domain.set_wary(sleeping);
+            }
+        });
     }
 }

@@ -9,6 +9,7 @@ use crate::{
         x86, //
     },
     hw::part::{
+        self,
         Bank,
         Part,
         Perfmon,
@@ -45,17 +46,24 @@ pub(super) struct Survey {
     pub(super) banks: KVec<Bank>,
     /// Why the memory controllers are left out, if they are.
     pub(super) unknown_layout: Option<UnknownLayout>,
+    /// It is a node, and its package has no other.
+    pub(super) is_whole_package: bool,
 }
 
 impl Survey {
     /// Looks at the domain `id` through its online CPU `cpu`.
     pub(super) fn of(part: &Part, id: Id, cpu: CpuId) -> Result<Self> {
         let (mut banks, mut unknown_layout) = (KVec::new(), None);
+        let mut is_whole_package = false;
         let mut add = |bank| banks.push(bank, GFP_KERNEL);
         if let Id::Cache(_) = id {
             part.cache().map(add).transpose()?;
         } else {
-            let [_, ebx, ecx, _] = cpu::run_on(cpu, |irqs_off| x86::cpuid(PERFMON_LEAF, irqs_off))?;
+            let leaves = [PERFMON_LEAF, part::NODE_LEAF];
+            let [[_, ebx, ecx, _], [_, _, nodes, _]] = cpu::run_on(cpu, |irqs_off| {
+                leaves.map(|leaf| x86::cpuid(leaf, irqs_off))
+            })?;
+            is_whole_package = part::is_only_node(nodes);
             let perfmon = Perfmon { ebx, ecx };
             part.fabric(perfmon).map(&mut add).transpose()?;
             match part.memory_controllers(perfmon) {
@@ -66,6 +74,7 @@ impl Survey {
         Ok(Self {
             banks,
             unknown_layout,
+            is_whole_package,
         })
     }
 }

@@ -6,8 +6,7 @@
 //! the counters saw among the CPUs that are busy, and rings the events on those CPUs. Each then
 //! emits a sample whose period is what its CPU has been dealt since its last.
 //!
-//! Lock order: the hotplug lock, [`Profiler::dealers`], the sources, perf's context mutexes, a
-//! context's spinlock, a dealer's own lock.
+//! `Documentation/locking.rst` gives the lock order.
 
 mod dealer;
 mod pmu;

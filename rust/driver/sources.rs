@@ -41,6 +41,10 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::{
+        atomic::{
+            self,
+            AtomicFlag, //
+        },
         Arc,
         Mutex, //
     }, //
@@ -52,6 +56,8 @@ pub(super) struct Shared {
     pub(super) what: record::Counter,
     /// How many bytes or events one count is.
     pub(super) factor: u64,
+    /// It goes on counting while it moves to another CPU.
+    pub(super) is_seamless: bool,
     domain: Id,
 }
 
@@ -59,8 +65,8 @@ pub(super) struct Shared {
 pub(super) struct Sources {
     part: Part,
     bus: Bus,
-    /// The counting PMUs are ours, so each node will get its memory controllers'.
-    is_ours: bool,
+    /// If the counting PMUs are ours, the flag that says that more are on their way.
+    unpublished: Option<Arc<AtomicFlag>>,
     /// Each counter, once for each of its users.
     open: KVec<Arc<Shared>>,
 }
@@ -85,13 +91,17 @@ pub(super) struct Commons {
 }
 
 impl Commons {
-    pub(super) fn new(part: Part, bus: Bus, is_ours: bool) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        part: Part,
+        bus: Bus,
+        unpublished: Option<Arc<AtomicFlag>>,
+    ) -> Result<Arc<Self>> {
         let commons = try_pin_init!(Self {
             samplers: PerCpu::new()?,
             sources <- new_mutex!(Sources {
                 part,
                 bus,
-                is_ours,
+                unpublished,
                 open: KVec::new(),
             }),
         });
@@ -123,8 +133,16 @@ impl Sources {
         _: &Held,
     ) -> Result<KVec<Arc<Shared>>> {
         let survey = Survey::of(&self.part, id, cpu)?;
+        // Read first: PMUs that are found missing while it is clear will never come.
+        let unpublished = self.unpublished.as_ref();
+        let more_to_come = unpublished.is_some_and(|it| it.load(atomic::Acquire));
         let mut counters = KVec::new();
-        self.add_controllers(&mut counters, wanted, &survey, id, cpu)?;
+        if !self.add_controllers(&mut counters, wanted, &survey, id, cpu)? {
+            if more_to_come {
+                return Err(EAGAIN);
+            }
+            counters.clear();
+        }
 
         // The fabric sees the same DRAM traffic, but needs multiplexing to count it.
         let has_controllers = !counters.is_empty();
@@ -137,7 +155,11 @@ impl Sources {
         {
             let name = CString::try_from_fmt(fmt!("{}", bank.block.pmu_name()))?;
             if let Some(pmu) = self.bus.pmu_type(&name) {
-                self.add_bank(&mut counters, wanted, bank, pmu, id, cpu)?;
+                match self.add_bank(&mut counters, wanted, bank, pmu, id, cpu) {
+                    // The registers of this one domain do not work.
+                    Err(ENODEV) => {}
+                    result => result?,
+                }
             }
         }
         if counters.len() > record::MOST_COUNTERS {
@@ -152,7 +174,7 @@ impl Sources {
         let _ = self.open.extend_from_slice(counters, GFP_KERNEL);
     }
 
-    /// Adds counters on all of a node's memory controllers, or on none.
+    /// Adds counters on a node's memory controllers, and returns whether each has a PMU.
     fn add_controllers(
         &self,
         counters: &mut KVec<Arc<Shared>>,
@@ -160,7 +182,10 @@ impl Sources {
         survey: &Survey,
         id: Id,
         cpu: CpuId,
-    ) -> Result {
+    ) -> Result<bool> {
+        if !self.part.named_events(Block::Umc).any(|it| wanted(it.stem)) {
+            return Ok(true);
+        }
         // Both drivers number a node's controllers in channel order, and refuse the CPUs of
         // another node. That is the only way to tell the C driver's apart.
         let mut numbers = 0u32..;
@@ -168,9 +193,7 @@ impl Sources {
             for number in numbers.by_ref() {
                 let name = CString::try_from_fmt(fmt!("{}_{}", bank.block.pmu_name(), number))?;
                 let Some(pmu) = self.bus.pmu_type(&name) else {
-                    // Ours are still being registered. The C driver never adds any.
-                    counters.clear();
-                    return if self.is_ours { Err(EAGAIN) } else { Ok(()) };
+                    return Ok(false);
                 };
                 match self.add_bank(counters, wanted, bank, pmu, id, cpu) {
                     Err(ENODEV) => continue,
@@ -179,7 +202,7 @@ impl Sources {
                 break;
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn add_bank(
@@ -244,6 +267,7 @@ impl Sources {
             KernelCounter::new(&attr, cpu).inspect(KernelCounter::enable)
         };
         let mut counter = start(pinned)?;
+        let is_seamless = pinned && counter.is_enabled() && self.unpublished.is_some();
         if !counter.is_enabled() {
             // Others have pinned every counter. Waiting for a turn shows in the records.
             counter = start(false)?;
@@ -253,6 +277,7 @@ impl Sources {
                 counter,
                 what,
                 factor,
+                is_seamless,
                 domain,
             },
             GFP_KERNEL,

@@ -12,8 +12,7 @@
 //! Timers only move records. All that may sleep, which is opening and closing lanes, following
 //! hotplug and growing rings, is done by the [`Recorder`]'s work items.
 //!
-//! Lock order: the hotplug lock, the list of recordings, the sources, perf's context mutexes, a recording's list of
-//! lanes, a lane's own lock.
+//! `Documentation/locking.rst` gives the lock order.
 
 mod lane;
 mod memory;
@@ -139,7 +138,7 @@ impl hotplug::Handler for perf::Registration<TracePmu> {
         }
         // An event only delivers records, which it can do from anywhere.
         if let Some(heir) = cpu::online().find(|&cpu| cpu != leaving) {
-            self.migrate(leaving, heir);
+            self.migrate(leaving, heir, || ());
         }
     }
 }

@@ -5,6 +5,7 @@
 #include <linux/percpu.h>
 #include <linux/sched.h>
 #include <linux/smp.h>
+#include <linux/suspend.h>
 #include <linux/topology.h>
 #include <linux/workqueue.h>
 
@@ -68,6 +69,16 @@ void shim_cpuhp_state_remove_instance_nocalls(int state, struct hlist_node *node
 void shim_cpuhp_remove_multi_state(int state)
 {
 	cpuhp_remove_multi_state(state);
+}
+
+int shim_register_pm_notifier(struct notifier_block *block)
+{
+	return register_pm_notifier(block);
+}
+
+void shim_unregister_pm_notifier(struct notifier_block *block)
+{
+	unregister_pm_notifier(block);
 }
 
 void shim_init_work(struct work_struct *work, void (*run)(struct work_struct *))

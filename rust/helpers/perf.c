@@ -3,10 +3,7 @@
 #include <linux/perf_event.h>
 #include <linux/sched/clock.h>
 
-void shim_local64_add(u64 value, local64_t *counter)
-{
-	local64_add(value, counter);
-}
+static const int SHIM_READ_ACTIVE_PKG __maybe_unused = PERF_EV_CAP_READ_ACTIVE_PKG;
 
 u64 shim_local64_read(local64_t *counter)
 {
@@ -16,6 +13,41 @@ u64 shim_local64_read(local64_t *counter)
 u64 shim_perf_context_now(struct perf_event *event)
 {
 	return local_clock() + READ_ONCE(event->ctx->time.offset);
+}
+
+u64 shim_perf_context_time(struct perf_event *event)
+{
+	return READ_ONCE(event->ctx->time.time);
+}
+
+u64 shim_perf_context_stamp(struct perf_event *event)
+{
+	return READ_ONCE(event->ctx->time.stamp);
+}
+
+bool shim_perf_context_is_locked(struct perf_event *event)
+{
+	return raw_spin_is_locked(&event->ctx->lock);
+}
+
+void shim_perf_context_lock(struct perf_event_context *context)
+{
+	raw_spin_lock(&context->lock);
+}
+
+void shim_perf_context_unlock(struct perf_event_context *context)
+{
+	raw_spin_unlock(&context->lock);
+}
+
+struct list_head *shim_perf_context_events(struct perf_event_context *context)
+{
+	return &context->event_list;
+}
+
+struct perf_event_context *shim_perf_pmu_context(struct pmu *pmu)
+{
+	return (*this_cpu_ptr(pmu->cpu_pmu_context))->epc.ctx;
 }
 
 struct hrtimer *shim_perf_event_timer(struct perf_event *event)

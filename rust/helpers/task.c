@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/capability.h>
+#include <linux/cred.h>
 #include <linux/memcontrol.h>
 #include <linux/sched/mm.h>
+#include <linux/sched/signal.h>
 #include <linux/slab.h>
 
 struct mem_cgroup *shim_get_current_memcg(void)
@@ -28,4 +31,29 @@ void *shim_kmalloc_optional(size_t size, unsigned int cpu)
 void shim_current_comm(char *name, size_t size)
 {
 	strscpy_pad(name, current->comm, size);
+}
+
+bool shim_may_pin_any_amount(void)
+{
+	return ns_capable_noaudit(&init_user_ns, CAP_IPC_LOCK) || perfmon_capable();
+}
+
+unsigned long shim_memlock_limit_pages(void)
+{
+	return rlimit(RLIMIT_MEMLOCK) >> PAGE_SHIFT;
+}
+
+struct user_struct *shim_get_current_user(void)
+{
+	return get_current_user();
+}
+
+void shim_free_uid(struct user_struct *user)
+{
+	free_uid(user);
+}
+
+long shim_user_add_locked_pages(struct user_struct *user, long pages)
+{
+	return atomic_long_add_return(pages, &user->locked_vm);
 }

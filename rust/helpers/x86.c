@@ -3,26 +3,8 @@
 #include <linux/topology.h>
 #include <asm/cpufeature.h>
 #include <asm/cpuid/api.h>
-#include <asm/msr.h>
+#include <asm/extable_fixup_types.h>
 #include <asm/processor.h>
-
-u64 shim_rdmsr(u32 address)
-{
-	u64 value;
-
-	rdmsrq(address, value);
-	return value;
-}
-
-void shim_wrmsr(u32 address, u64 value)
-{
-	wrmsrq(address, value);
-}
-
-u64 shim_rdpmc(u32 index)
-{
-	return rdpmc(index);
-}
 
 void shim_cpuid(u32 leaf, u32 *eax, u32 *ebx, u32 *ecx, u32 *edx)
 {

@@ -13,5 +13,5 @@ pub mod block;
 pub mod events;
 pub mod field;
 pub mod generation;
+pub mod mark;
 pub mod part;
-pub mod total;

@@ -11,6 +11,14 @@ use core::fmt;
 /// The CPUID leaf that gives a node's counters, on parts with PerfMonV2.
 pub const PERFMON_LEAF: u32 = 0x8000_0022;
 
+/// The CPUID leaf that places a CPU in its node.
+pub const NODE_LEAF: u32 = 0x8000_001e;
+
+/// Returns whether ECX of [`NODE_LEAF`] gives the package just one node.
+pub const fn is_only_node(ecx: u32) -> bool {
+    (ecx >> 8) & 7 == 0
+}
+
 const NUM_DF_PMC: Field = Field::new("NumPerfCtrNB", &[(10, 15)]);
 // Linux 7.3 takes only six bits, and so finds no counters on parts that have 64.
 const NUM_UMC_PMC: Field = Field::new("NumPerfCtrUmc", &[(16, 23)]);

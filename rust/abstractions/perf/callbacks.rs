@@ -21,7 +21,8 @@ use crate::{
 };
 use core::{
     marker::PhantomData,
-    ptr, //
+    ptr,
+    sync::atomic::Ordering::SeqCst, //
 };
 use kernel::{
     error::from_result,
@@ -57,6 +58,27 @@ impl<T: Pmu> Callbacks<T> {
         pmu.start = Some(Self::start);
         pmu.stop = Some(Self::stop);
         pmu.read = Some(Self::read);
+        pmu.filter = Some(Self::filter);
+    }
+
+    /// Returns whether `pmu` has these callbacks, and so its events a `T::Data`.
+    ///
+    /// # Safety
+    ///
+    /// `pmu` must be registered.
+    pub(super) unsafe fn serve(pmu: *mut bindings::pmu) -> bool {
+        let ours: unsafe extern "C" fn(_) -> _ = Self::event_init;
+        // SAFETY: By the safety requirements.
+        unsafe { (*pmu).event_init }.is_some_and(|its| ptr::fn_addr_eq(its, ours))
+    }
+
+    /// # Safety
+    ///
+    /// Only for the core to call, with the `raw` of a `Registration<T>`.
+    unsafe extern "C" fn filter(pmu: *mut bindings::pmu, cpu: c_int) -> bool {
+        // SAFETY: By the safety requirements. A PMU with events to schedule is registered.
+        unsafe { Registration::<T>::parts(pmu).1.disable_arrivals(pmu, cpu) };
+        false
     }
 
     /// # Safety
@@ -85,8 +107,9 @@ impl<T: Pmu> Callbacks<T> {
             return ENOENT.to_errno();
         }
         // SAFETY: By the safety requirements, and unregistering waits for us.
-        let driver = unsafe { Registration::<T>::driver(pmu) };
-        from_result(|| {
+        let (driver, migration) = unsafe { Registration::<T>::parts(pmu) };
+        migration.alive.fetch_add(1, SeqCst);
+        let open = || {
             let doorbell = T::HAS_RUNG.then(|| Doorbell::new(Self::rung)).transpose()?;
             // SAFETY: This is the `event_init` call.
             let mut event = unsafe { NewEvent::from_raw(raw, doorbell.as_ref()) };
@@ -104,7 +127,8 @@ impl<T: Pmu> Callbacks<T> {
                 (*raw).destroy = Some(Self::destroy);
             }
             Ok(0)
-        })
+        };
+        from_result(|| open().inspect_err(|_| _ = migration.alive.fetch_sub(1, SeqCst)))
     }
 
     /// # Safety
@@ -119,11 +143,15 @@ impl<T: Pmu> Callbacks<T> {
             // SAFETY: `event_init` put a doorbell there, and no borrow of it is left.
             unsafe { Arc::<Doorbell>::from_foreign((*raw).hw.addr_filters) }.close();
         }
-        // SAFETY: The event still has its PMU. The lock keeps `for_each_active` away from the data.
+        // SAFETY: The event still has its PMU. The lock keeps `with_events` away from the data.
         let data = unsafe {
             let lock = &raw mut (*(*raw).pmu).events_lock;
             bindings::spin_lock(lock);
             let data = (&raw mut (*raw).pmu_private).replace(ptr::null_mut());
+            Registration::<T>::parts((*raw).pmu)
+                .1
+                .alive
+                .fetch_sub(1, SeqCst);
             bindings::spin_unlock(lock);
             data
         };
@@ -265,7 +293,7 @@ impl<T: Pmu> Callbacks<T> {
 
     /// # Safety
     ///
-    /// As for [`Self::add`].
+    /// As for [`Self::parts`].
     unsafe extern "C" fn read(raw: *mut bindings::perf_event) {
         if T::HAS_READ {
             // SAFETY: By the safety requirements.

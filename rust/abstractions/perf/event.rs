@@ -11,7 +11,13 @@ use crate::{
     abstractions::cpu::IrqsOff,
     bindings, //
 };
-use core::iter;
+use core::{
+    iter,
+    sync::atomic::{
+        AtomicU64,
+        Ordering::Relaxed, //
+    }, //
+};
 use kernel::{
     container_of,
     cpu::CpuId,
@@ -56,6 +62,39 @@ impl Event {
         unsafe { &*raw.cast() }
     }
 
+    pub(super) fn as_raw(&self) -> *mut bindings::perf_event {
+        self.0.get()
+    }
+
+    /// Returns whether the event is on this CPU, which cannot change while interrupts are off.
+    pub(crate) fn is_here(&self, irqs_off: &IrqsOff) -> bool {
+        // SAFETY: The event is live. Its own CPU writes the field, hence one whole read.
+        unsafe { (&raw const (*self.0.get()).oncpu).read_volatile() == irqs_off.cpu().into() }
+    }
+
+    /// Returns its running time in nanoseconds, as of perf's last read or change of state.
+    #[inline]
+    pub(crate) fn running_time(&self) -> u64 {
+        // SAFETY: The event is live, and the field is an aligned word.
+        unsafe { (&raw const (*self.0.get()).total_time_running).read_volatile() }
+    }
+
+    /// Has a running event not have run since its [running time](Self::running_time) was `earlier`.
+    pub(crate) fn disown_time_since(&self, earlier: u64, _: &IrqsOff) {
+        let raw = self.0.get();
+        // SAFETY: The event is live and installed, and the times bear on no memory. A caller that
+        // holds the context's lock has just set its clock; one that does not goes by the real one.
+        unsafe {
+            let now = match bindings::shim_perf_context_is_locked(raw) {
+                true => bindings::shim_perf_context_time(raw),
+                false => bindings::shim_perf_context_now(raw),
+            };
+            // The core has yet to add the time since its last update.
+            let pending = now.wrapping_sub((&raw const (*raw).tstamp).read_volatile());
+            (&raw mut (*raw).total_time_running).write_volatile(earlier.wrapping_sub(pending));
+        }
+    }
+
     /// Returns who the event belongs to.
     pub(crate) fn owner(&self) -> Owner {
         // SAFETY: The event is live. An exiting task clears the field, hence one whole read.
@@ -72,17 +111,19 @@ impl Event {
         let raw = self.0.get();
         // SAFETY: The event is live. With interrupts off, it cannot arrive on or leave this CPU.
         unsafe {
-            let is_here = (&raw const (*raw).oncpu).read_volatile() == irqs_off.cpu().into();
-            if is_here && (*raw).hw.sample_period != 0 {
+            if self.is_here(irqs_off) && (*raw).hw.sample_period != 0 {
                 sample::emit(raw, weight);
             }
         }
     }
 
-    /// Adds `delta` to the count that readers see. An NMI may interrupt this and do the same.
+    /// Adds `delta` to the count that readers see. An NMI or another CPU may do the same meanwhile.
+    #[inline]
     pub(crate) fn add_count(&self, delta: u64, _: &IrqsOff) {
-        // SAFETY: The event is live.
-        unsafe { bindings::shim_local64_add(delta, &raw mut (*self.0.get()).count) };
+        const { assert!(size_of::<bindings::local64_t>() == size_of::<AtomicU64>()) };
+        // SAFETY: The event is live, and the core only ever reads or writes the word whole.
+        unsafe { AtomicU64::from_ptr((&raw mut (*self.0.get()).count).cast()) }
+            .fetch_add(delta, Relaxed);
     }
 }
 
@@ -221,6 +262,12 @@ impl<'a> NewEvent<'a> {
     pub(crate) fn set_cpu(&mut self, cpu: CpuId) {
         // SAFETY: Nothing else can see the event, and a `CpuId` is in range.
         unsafe { (*self.raw).cpu = cpu.into() };
+    }
+
+    /// Lets any CPU of its package read the event, with no cross-CPU call.
+    pub(crate) fn allow_reads_in_package(&mut self) {
+        // SAFETY: Nothing else can see the event.
+        unsafe { (*self.raw).event_caps |= bindings::SHIM_READ_ACTIVE_PKG };
     }
 
     /// Returns how many events of this PMU must run at once for this event's group to run.

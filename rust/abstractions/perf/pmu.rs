@@ -4,6 +4,7 @@
 
 use super::{
     callbacks::Callbacks,
+    migration::Migration,
     Bus,
     Event,
     NewEvent,
@@ -11,10 +12,7 @@ use super::{
 };
 use crate::{
     abstractions::{
-        cpu::{
-            self,
-            IrqsOff, //
-        },
+        cpu::IrqsOff,
         sysfs, //
     },
     bindings, //
@@ -74,7 +72,8 @@ pub(crate) trait Pmu: Send + Sync + Sized + 'static {
 
     /// Brings the count up to date.
     ///
-    /// It can run in an NMI, in the middle of any other callback, and for a stopped event.
+    /// It can run in an NMI, in the middle of any other callback, and for a stopped event. After
+    /// [`NewEvent::allow_reads_in_package`], it can also run on another CPU at the same time.
     fn read(_event: &Event, _data: Data<'_, Self>, _irqs_off: &IrqsOff) {
         build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
     }
@@ -112,6 +111,7 @@ pub(crate) struct Registration<T: Pmu> {
     raw: Opaque<bindings::pmu>,
     name: CString,
     files: sysfs::Groups,
+    migration: Migration,
     driver: T,
 }
 
@@ -131,6 +131,7 @@ impl<T: Pmu> Registration<T> {
         try_pin_init!(Self {
             name,
             files,
+            migration: Migration::new(),
             driver,
             // INVARIANT: Registered here, last, because callbacks can come at once.
             raw <- Opaque::try_ffi_init(|raw: *mut bindings::pmu| {
@@ -147,14 +148,13 @@ impl<T: Pmu> Registration<T> {
         })
     }
 
-    /// Moves this PMU's events from one CPU to another. Sleeps for an RCU grace period.
+    /// Moves this PMU's events from one CPU to another; those that are disabled stay so. It calls
+    /// `ready` just before, and then sleeps for an RCU grace period.
     ///
-    /// Call it from a hotplug callback, so that both CPUs stay online.
-    pub(crate) fn migrate(&self, from: CpuId, to: CpuId) {
-        if from != to && cpu::is_possible(from) && cpu::is_possible(to) {
-            // SAFETY: The PMU is registered, and the two CPUs have distinct perf contexts.
-            unsafe { bindings::perf_pmu_migrate_context(self.raw.get(), from.into(), to.into()) };
-        }
+    /// Call it from a hotplug callback, once `event_init` gives `from` to no more events.
+    pub(crate) fn migrate(&self, from: CpuId, to: CpuId, ready: impl FnOnce()) {
+        // SAFETY: The PMU is registered.
+        unsafe { self.migration.run(self.raw.get(), (from, to), ready) };
     }
 
     /// Returns the name.
@@ -175,41 +175,57 @@ impl<T: Pmu> Registration<T> {
 
     /// Calls `function` for each event that is on its CPU now. It runs under a spinlock.
     pub(crate) fn for_each_active(&self, mut function: impl FnMut(&Event, Data<'_, T>)) {
-        let pmu = self.raw.get();
-        // SAFETY: The PMU is registered, so its list and the lock that guards it are initialised.
-        let (head, lock) = unsafe { (&raw mut (*pmu).events, &raw mut (*pmu).events_lock) };
-        // SAFETY: As above.
-        unsafe { bindings::spin_lock(lock) };
-        // SAFETY: We hold the lock.
-        for link in unsafe { super::event::links(head) } {
-            // SAFETY: Each link is in an event, which stays on the list until it is freed.
-            let (raw, data, state) = unsafe {
-                let raw = container_of!(link, bindings::perf_event, pmu_list);
-                (
-                    raw,
-                    (*raw).pmu_private,
-                    (&raw const (*raw).state).read_volatile(),
-                )
-            };
-            if state == bindings::PERF_EVENT_STATE_ACTIVE && !data.is_null() {
-                // SAFETY: An active event has been installed, and `destroy` clears the pointer to
-                // its data under this lock before dropping it.
-                let (event, data) = unsafe { (Event::from_raw(raw), T::Data::borrow(data)) };
-                function(event, data);
+        let visit = |events: &mut dyn Iterator<Item = *mut bindings::perf_event>| {
+            for raw in events {
+                // SAFETY: The event has its data. An active one has been installed.
+                unsafe {
+                    if (&raw const (*raw).state).read_volatile()
+                        == bindings::PERF_EVENT_STATE_ACTIVE
+                    {
+                        function(Event::from_raw(raw), T::Data::borrow((*raw).pmu_private));
+                    }
+                }
             }
-        }
-        // SAFETY: We took it above.
-        unsafe { bindings::spin_unlock(lock) };
+        };
+        // SAFETY: The PMU is registered.
+        unsafe { with_events(self.raw.get(), visit) };
     }
 
-    /// Returns the driver of the PMU `raw`.
+    /// Returns the driver of the PMU `raw`, and the state of its moves.
     ///
     /// # Safety
     ///
     /// `raw` must be the `raw` of a `Self` that stays registered for `'a`.
-    pub(super) unsafe fn driver<'a>(raw: *mut bindings::pmu) -> &'a T {
-        // SAFETY: By the safety requirements; `driver` is set before the PMU is registered.
-        unsafe { &(*container_of!(Opaque::cast_from(raw), Self, raw)).driver }
+    pub(super) unsafe fn parts<'a>(raw: *mut bindings::pmu) -> (&'a T, &'a Migration) {
+        // SAFETY: By the safety requirements; both are set before the PMU is registered.
+        unsafe {
+            let this = container_of!(Opaque::cast_from(raw), Self, raw);
+            (&(*this).driver, &(*this).migration)
+        }
+    }
+}
+
+/// Hands `function` the events of `pmu` that have their data, which they keep until it returns. It
+/// runs under a spinlock.
+///
+/// # Safety
+///
+/// `pmu` must be the `raw` of a [`Registration`].
+pub(super) unsafe fn with_events<R>(
+    pmu: *mut bindings::pmu,
+    function: impl FnOnce(&mut dyn Iterator<Item = *mut bindings::perf_event>) -> R,
+) -> R {
+    // SAFETY: The PMU is registered, so its list and the lock that guards it are initialised. Each
+    // link is in an event, and `destroy` clears the pointer to the data under this lock.
+    unsafe {
+        let lock = &raw mut (*pmu).events_lock;
+        bindings::spin_lock(lock);
+        let mut events = super::event::links(&raw mut (*pmu).events)
+            .map(|link| container_of!(link, bindings::perf_event, pmu_list))
+            .filter(|&event| !(*event).pmu_private.is_null());
+        let result = function(&mut events);
+        bindings::spin_unlock(lock);
+        result
     }
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The hardware counters of one block.
+//! The hardware counters of one block, and who has each.
 
 use crate::{
     abstractions::{
@@ -12,12 +12,14 @@ use crate::{
         }, //
     },
     hw::{
-        part,
-        total::Total, //
+        mark::COUNT,
+        part, //
     }, //
 };
 use core::sync::atomic::{
     AtomicBool,
+    AtomicU64,
+    AtomicUsize,
     Ordering::{
         Acquire,
         Relaxed,
@@ -29,41 +31,93 @@ use kernel::{
     prelude::*, //
 };
 
+const FREE: usize = 0;
+const TAKEN: usize = 1;
+const UNKNOWN: u64 = u64::MAX;
+
+/// Why a counter that CPUID promises is of no use. Hypervisors do both.
+#[derive(Clone, Copy)]
+pub(super) enum Defect {
+    Faults,
+    IgnoresWrites,
+}
+
+impl Defect {
+    /// Completes "its registers ...".
+    pub(super) fn symptom(self) -> &'static str {
+        match self {
+            Self::Faults => "fault",
+            Self::IgnoresWrites => "ignore writes",
+        }
+    }
+}
+
 /// One pair of registers. Use it only on a CPU of its domain.
 pub(super) struct Counter {
-    control: CounterMsr,
-    count: CounterMsr,
+    pub(super) control: CounterMsr,
+    pub(super) count: CounterMsr,
     /// Just the counters that wrap have one; the others saturate.
-    rdpmc: Option<u32>,
-    total: Total,
-    taken: AtomicBool,
+    pub(super) rdpmc: Option<u32>,
+    /// [`FREE`], [`TAKEN`], or the ticket of the event that has parked it.
+    holder: AtomicUsize,
+    /// The count at which we last stopped it, unless it may have changed since.
+    stopped_at: AtomicU64,
 }
 
 impl Counter {
-    pub(super) fn set_control(&self, value: u64, irqs_off: &IrqsOff) {
-        self.control.write(value, irqs_off);
+    /// Returns the count of a stopped counter, if that is known with no read.
+    pub(super) fn known_count(&self) -> Option<u64> {
+        Some(self.stopped_at.load(Relaxed)).filter(|&count| count != UNKNOWN)
     }
 
-    /// Reads the register and returns all that it has ever counted.
-    #[inline]
-    pub(super) fn total(&self, irqs_off: &IrqsOff) -> u64 {
-        match self.rdpmc {
-            Some(index) => self.total.advance_wrapping(|| x86::rdpmc(index, irqs_off)),
-            None => self.total.advance_saturating(
-                || self.count.read(irqs_off),
-                |value| self.count.write(value, irqs_off),
-            ),
-        }
+    pub(super) fn set_known_count(&self, count: Option<u64>) {
+        self.stopped_at.store(count.unwrap_or(UNKNOWN), Relaxed);
     }
 
-    /// Returns whether the register has saturated since the last call.
-    pub(super) fn take_saturated(&self) -> bool {
-        self.total.take_saturated()
-    }
-
-    /// Gives back a counter from [`Bank::take`].
+    /// Gives back a stopped counter.
     pub(super) fn release(&self) {
-        self.taken.store(false, Release);
+        self.holder.store(FREE, Release);
+    }
+
+    /// Gives back a counter that runs on, for the holder of `ticket` to [reclaim](Self::reclaim).
+    pub(super) fn park(&self, ticket: usize) {
+        self.holder.store(ticket, Release);
+    }
+
+    /// Takes the counter again, unless it has gone to another event since it was parked.
+    pub(super) fn reclaim(&self, ticket: usize) -> bool {
+        self.holder
+            .compare_exchange(ticket, TAKEN, Acquire, Relaxed)
+            .is_ok()
+    }
+
+    fn take_if(&self, wanted: impl Fn(usize) -> bool) -> bool {
+        let holder = self.holder.load(Relaxed);
+        wanted(holder) && self.reclaim(holder)
+    }
+
+    /// Tries every access that counting makes, and leaves the registers as they were.
+    fn test(&self, enable: u64, irqs_off: &IrqsOff) -> Result<(), Defect> {
+        let read = |msr: CounterMsr| msr.try_read(irqs_off).ok_or(Defect::Faults);
+        let write = |msr: CounterMsr, value| msr.try_write(value, irqs_off).ok_or(Defect::Faults);
+        let same = |a: u64, b: u64| (a == b).then_some(()).ok_or(Defect::IgnoresWrites);
+
+        // A counter that is busy must stand still, or its count would not read back.
+        let control = read(self.control)?;
+        let other_control = !control & 1;
+        write(self.control, other_control)?;
+        let test_count = || {
+            same(read(self.control)? & (enable | 1), other_control)?;
+            let count = read(self.count)? & COUNT;
+            write(self.count, count ^ 1)?;
+            let found = match self.rdpmc {
+                Some(index) => x86::try_rdpmc(index, irqs_off).ok_or(Defect::Faults),
+                None => read(self.count),
+            };
+            write(self.count, count)?;
+            same(found? & COUNT, count ^ 1)
+        };
+        test_count().and(write(self.control, control))
     }
 }
 
@@ -71,6 +125,10 @@ impl Counter {
 pub(super) struct Bank {
     pub(super) layout: part::Bank,
     counters: KVec<Counter>,
+    /// Its events are on their way to another CPU, so one that stops parks its counter.
+    moving: AtomicBool,
+    /// The machine is going to sleep or waking up, so the registers can be reset at any time.
+    wary: AtomicBool,
 }
 
 impl Bank {
@@ -82,30 +140,71 @@ impl Bank {
                 control: CounterMsr::new(registers.control)?,
                 count: CounterMsr::new(registers.count)?,
                 rdpmc: registers.rdpmc,
-                total: Total::default(),
-                taken: AtomicBool::new(false),
+                holder: AtomicUsize::new(FREE),
+                stopped_at: AtomicU64::new(UNKNOWN),
             })?;
         }
-        Ok(Self { layout, counters })
+        Ok(Self {
+            layout,
+            counters,
+            moving: AtomicBool::new(false),
+            wary: AtomicBool::new(false),
+        })
+    }
+
+    /// Checks that all the registers work. No event may have them yet.
+    pub(super) fn test(&self, irqs_off: &IrqsOff) -> Result<(), Defect> {
+        let enable = self.layout.block.enable();
+        self.counters
+            .iter()
+            .try_for_each(|counter| counter.test(enable, irqs_off))
     }
 
     pub(super) fn counter(&self, index: usize) -> Option<&Counter> {
         self.counters.get(index)
     }
 
-    /// Takes the first free counter and returns its index.
+    /// Takes the first free counter, or else a parked one, and returns its index.
     ///
     /// While the domain changes owner, the old and the new one can both be here.
+    #[inline]
     pub(super) fn take(&self) -> Option<usize> {
-        self.counters
-            .iter()
-            .position(|counter| !counter.taken.load(Relaxed) && !counter.taken.swap(true, Acquire))
+        let find = |wanted: fn(usize) -> bool| self.counters.iter().position(|c| c.take_if(wanted));
+        find(|holder| holder == FREE).or_else(|| find(|holder| holder != TAKEN))
     }
 
-    /// Reads the counters that are in use, so that none overflows unseen.
-    pub(super) fn refresh(&self, irqs_off: &IrqsOff) {
-        for counter in self.counters.iter().filter(|c| c.taken.load(Relaxed)) {
-            counter.total(irqs_off);
+    /// Has each counter read afresh when it next starts.
+    pub(super) fn forget_counts(&self) {
+        for counter in &self.counters {
+            counter.set_known_count(None);
         }
+    }
+
+    pub(super) fn is_moving(&self) -> bool {
+        self.moving.load(Relaxed)
+    }
+
+    pub(super) fn begin_move(&self) {
+        self.moving.store(true, Relaxed);
+    }
+
+    /// Stops the counters that no event has reclaimed. Call it on the CPU that they moved to.
+    pub(super) fn end_move(&self, irqs_off: &IrqsOff) {
+        self.moving.store(false, Relaxed);
+        for counter in &self.counters {
+            if counter.take_if(|holder| holder != FREE && holder != TAKEN) {
+                counter.control.write(0, irqs_off);
+                counter.release();
+            }
+        }
+    }
+
+    pub(super) fn is_wary(&self) -> bool {
+        self.wary.load(Relaxed)
+    }
+
+    pub(super) fn set_wary(&self, wary: bool) {
+        self.wary.store(wary, Relaxed);
+        self.forget_counts();
     }
 }

@@ -2,7 +2,11 @@
 
 //! A set of CPUs that see the same counters.
 
-use super::counter::Bank;
+use super::{
+    counter::Bank,
+    event::CountingEvent,
+    pmu::CountingPmu, //
+};
 use crate::{
     abstractions::{
         cpu::{
@@ -10,6 +14,7 @@ use crate::{
             IrqsOff, //
         },
         numa,
+        perf,
         timer::{
             self,
             Timer, //
@@ -19,9 +24,12 @@ use crate::{
         Id,
         Survey, //
     },
-    hw::part::{
-        self,
-        Part, //
+    hw::{
+        block::Block,
+        part::{
+            self,
+            Part, //
+        }, //
     }, //
 };
 use core::ops::Deref;
@@ -44,9 +52,23 @@ const NO_OWNER: i32 = -1;
 
 /// The part of a domain that its timer needs.
 struct Counters {
+    id: Id,
+    home: perf::Home,
     banks: KVec<Bank>,
     owner: Atomic<i32>,
     update_interval: Delta,
+}
+
+impl Counters {
+    /// Visits the domain's events that run on this CPU.
+    fn for_each_event(&self, irqs_off: &IrqsOff, visit: impl Fn(&perf::Event, &CountingEvent)) {
+        self.home
+            .for_each_running::<CountingPmu>(irqs_off, |event, data| {
+                if data.domain.id == self.id {
+                    visit(event, data);
+                }
+            });
+    }
 }
 
 impl timer::Handler for Counters {
@@ -55,9 +77,7 @@ impl timer::Handler for Counters {
         if self.owner.load(Relaxed) != irqs_off.cpu().into() {
             return None;
         }
-        for bank in &self.banks {
-            bank.refresh(irqs_off);
-        }
+        self.for_each_event(irqs_off, |event, data| data.refresh(event, irqs_off));
         Some(self.update_interval)
     }
 }
@@ -69,6 +89,10 @@ impl timer::Handler for Counters {
 #[pin_data]
 pub(super) struct Domain {
     pub(super) id: Id,
+    /// Every CPU of its package sees its registers.
+    pub(super) is_whole_package: bool,
+    /// The kinds of block whose registers do not work here, and that it has no banks for.
+    pub(super) broken: KVec<Block>,
     #[pin]
     timer: Timer<Counters>,
     /// The number of open events. The lock also guards changes to the owner and to the timer.
@@ -88,16 +112,35 @@ impl Domain {
         log_oddities(id, &survey);
         let node = numa::node_of(cpu);
         let mut banks = numa::vec_on(node, survey.banks.len(), GFP_KERNEL)?;
+        let mut broken = KVec::new();
         for layout in survey.banks {
-            banks.push_within_capacity(Bank::new(layout, node)?)?;
+            if broken.contains(&layout.block) {
+                continue;
+            }
+            let bank = Bank::new(layout, node)?;
+            if let Err(defect) = cpu::run_on(cpu, |irqs_off| bank.test(irqs_off))? {
+                pr_warn!(
+                    "withholding {}: CPUID lists its counters, but on CPU {} their registers {}\n",
+                    layout.block.pmu_name(),
+                    cpu.as_u32(),
+                    defect.symptom()
+                );
+                broken.push(layout.block, GFP_KERNEL)?;
+            }
+            banks.push_within_capacity(bank)?;
         }
+        banks.retain(|bank| !broken.contains(&bank.layout.block));
         let counters = Counters {
+            id,
+            home: perf::Home::default(),
             banks,
             owner: Atomic::new(NO_OWNER),
             update_interval,
         };
         let domain = try_pin_init!(Self {
             id,
+            is_whole_package: survey.is_whole_package,
+            broken,
             timer <- Timer::new(counters),
             users <- new_mutex!(0),
         });
@@ -106,6 +149,24 @@ impl Domain {
 
     pub(super) fn banks(&self) -> &[Bank] {
         &self.timer.banks
+    }
+
+    pub(super) fn home(&self) -> &perf::Home {
+        &self.timer.home
+    }
+
+    /// Has the counters look out for a reset of their registers, or not. Hold hotplug off.
+    pub(super) fn set_wary(&self, wary: bool) {
+        let set_banks = || self.banks().iter().for_each(|bank| bank.set_wary(wary));
+        let Some(owner) = self.owner() else {
+            return set_banks();
+        };
+        // This fails only for an offline CPU.
+        let _ = cpu::run_on(owner, |irqs_off| {
+            set_banks();
+            self.timer
+                .for_each_event(irqs_off, |event, data| data.set_wary(event, wary, irqs_off));
+        });
     }
 
     /// Returns the CPU that runs the domain's events, unless all are offline.
@@ -123,6 +184,16 @@ impl Domain {
         if *users > 0 && owner.is_some() {
             // This fails only for an offline CPU, and hotplug is held off.
             let _ = self.start_timer();
+        } else if *users > 0 && !self.banks().is_empty() {
+            let (kind, number) = match self.id {
+                Id::Node(number) => ("node", number),
+                Id::Cache(number) => ("cache", number),
+            };
+            pr_notice!(
+                "{} {} has no CPU left, so its events have stopped for good; open them again\n",
+                kind,
+                number
+            );
         }
     }
 

@@ -3,41 +3,23 @@
 //! perf's callbacks for the counting PMUs.
 
 use super::{
-    counter::{
-        Bank,
-        Counter, //
-    },
+    counter::Bank,
     cpus::Cpus,
     domain::{
         Domain,
         User, //
-    }, //
+    },
+    event::CountingEvent, //
 };
 use crate::{
     abstractions::{
         cpu::IrqsOff,
-        perf,
-        task::Process, //
+        perf, //
     },
     driver::place::Id,
     hw::{
         block::Block,
-        part,
-        total::{
-            difference,
-            NO_TOTAL, //
-        }, //
-    }, //
-};
-use core::sync::atomic::{
-    AtomicBool,
-    AtomicU64,
-    AtomicUsize,
-    Ordering::{
-        AcqRel,
-        Acquire,
-        Relaxed,
-        Release, //
+        part, //
     }, //
 };
 use kernel::{
@@ -88,44 +70,6 @@ impl CountingPmu {
     }
 }
 
-const NO_COUNTER: usize = usize::MAX;
-
-/// An open event. An NMI can read it in the middle of any callback, hence the atomics.
-pub(super) struct CountingEvent {
-    pub(super) domain: User,
-    bank: usize,
-    /// Noted at open, since perf forgets an owner that exits.
-    pub(super) opener: Process,
-    /// The value for the control register, without `enable`.
-    pub(super) control: u64,
-    enable: u64,
-    /// The counter that it holds between `add` and `del`.
-    pub(super) counter: AtomicUsize,
-    /// How much of the counter's total is already in the count; [`NO_TOTAL`] while stopped.
-    counted: AtomicU64,
-    saturated: AtomicBool,
-}
-
-impl CountingEvent {
-    fn bank(&self) -> Option<&Bank> {
-        self.domain.banks().get(self.bank)
-    }
-
-    fn counter(&self) -> Option<&Counter> {
-        self.bank()?.counter(self.counter.load(Relaxed))
-    }
-}
-
-impl Drop for CountingEvent {
-    fn drop(&mut self) {
-        if *self.saturated.get_mut() {
-            pr_warn!(
-                "a memory controller counter saturated and lost events; lower update_interval\n"
-            );
-        }
-    }
-}
-
 #[vtable]
 impl perf::Pmu for CountingPmu {
     type Data = KBox<CountingEvent>;
@@ -138,72 +82,40 @@ impl perf::Pmu for CountingPmu {
             .ok_or(ENODEV)?;
 
         // perf splits a group only if it is refused here; otherwise it would never count.
-        let counters = domain.banks().get(bank).ok_or(ENODEV)?.layout.counters;
-        if event.group_demand() > counters.into() {
+        let counters = domain.banks().get(bank).ok_or(ENODEV)?;
+        if event.group_demand() > counters.layout.counters.into() {
             return Err(EINVAL);
         }
 
-        let data = CountingEvent {
-            control: self.block.control(event.config()).ok_or(EINVAL)?,
-            enable: self.block.enable(),
-            domain: User::new(domain)?,
-            bank,
-            opener: Process::current(),
-            counter: AtomicUsize::new(NO_COUNTER),
-            counted: AtomicU64::new(NO_TOTAL),
-            saturated: AtomicBool::new(false),
-        };
+        let control = self.block.control(event.config()).ok_or(EINVAL)?;
+        let data = CountingEvent::new(User::new(domain)?, bank, self.block, control);
         let data = KBox::new(data, GFP_KERNEL)?;
         event.set_cpu(domain.owner().ok_or(ENODEV)?);
+        if domain.is_whole_package {
+            event.allow_reads_in_package();
+        }
+        // Another program may have used the registers since our last event.
+        counters.forget_counts();
         Ok(data)
     }
 
     fn add(data: &CountingEvent, _: &IrqsOff) -> Result {
-        let counter = data.bank().and_then(Bank::take).ok_or(EBUSY)?;
-        data.counter.store(counter, Relaxed);
-        Ok(())
+        data.add()
     }
 
-    fn del(data: &CountingEvent, _: &IrqsOff) {
-        if let Some(counter) = data.counter() {
-            data.counter.store(NO_COUNTER, Relaxed);
-            counter.release();
-        }
+    fn del(data: &CountingEvent, irqs_off: &IrqsOff) {
+        data.del(irqs_off);
     }
 
-    fn start(_: &perf::Event, data: &CountingEvent, irqs_off: &IrqsOff) {
-        let Some(counter) = data.counter() else {
-            return;
-        };
-        // The baseline comes second, so whatever the register held or was counting is left out.
-        counter.set_control(data.control | data.enable, irqs_off);
-        let baseline = counter.total(irqs_off);
-        counter.take_saturated();
-        data.counted.store(baseline, Release);
+    fn start(event: &perf::Event, data: &CountingEvent, irqs_off: &IrqsOff) {
+        data.start(event, irqs_off);
     }
 
     fn stop(event: &perf::Event, data: &CountingEvent, irqs_off: &IrqsOff) {
-        let Some(counter) = data.counter() else {
-            return;
-        };
-        counter.set_control(data.control, irqs_off);
-        Self::read(event, data, irqs_off);
-        data.counted.store(NO_TOTAL, Release);
-        data.saturated.fetch_or(counter.take_saturated(), Relaxed);
+        data.stop(event, irqs_off);
     }
 
     fn read(event: &perf::Event, data: &CountingEvent, irqs_off: &IrqsOff) {
-        let counted = data.counted.load(Acquire);
-        let Some(counter) = data.counter().filter(|_| counted != NO_TOTAL) else {
-            return;
-        };
-        let total = counter.total(irqs_off);
-        // If this fails, an NMI has just done the same work.
-        let claim = data
-            .counted
-            .compare_exchange(counted, total, AcqRel, Relaxed);
-        if claim.is_ok() {
-            event.add_count(difference(counted, total), irqs_off);
-        }
+        data.read(event, irqs_off);
     }
 }

@@ -115,7 +115,9 @@ impl Sampling {
                 _ => elapsed.min(enabled.saturating_sub(running)),
             };
             *waited = waited.saturating_add(waiting);
-            stopped = stopped.saturating_add(elapsed.saturating_sub(enabled));
+            if !shared.is_seamless {
+                stopped = stopped.saturating_add(elapsed.saturating_sub(enabled));
+            }
         }
         if resumed {
             let mean = stopped.checked_div(self.counters.len() as u64)?;

@@ -5,7 +5,10 @@
 use crate::{
     abstractions::{
         numa,
-        task::Account, //
+        task::{
+            Account,
+            PinLimit, //
+        }, //
     },
     ring::table::{
         Memory,
@@ -38,6 +41,8 @@ impl Memory for NodeMemory {
 pub(super) struct Budget {
     pub(super) account: Account,
     limit: usize,
+    /// A user with no capability must not pin more memory this way than in any other.
+    pin_limit: Option<PinLimit>,
     /// Only the holder of the recorder's lock changes it.
     used: AtomicUsize,
 }
@@ -48,20 +53,42 @@ impl Budget {
         Self {
             account: Account::current(),
             limit: (limit_kib as usize).saturating_mul(1024) / PAGE_BYTES,
+            pin_limit: PinLimit::current(),
             used: AtomicUsize::new(0),
         }
     }
 
     /// Returns how many more blocks it allows.
     pub(super) fn left(&self) -> usize {
-        self.limit.saturating_sub(self.used.load(Relaxed))
+        self.limit
+            .saturating_sub(self.used.load(Relaxed))
+            .min(self.pinnable())
+    }
+
+    /// Returns how many more blocks the user may pin.
+    pub(super) fn pinnable(&self) -> usize {
+        self.pin(0)
+    }
+
+    fn pin(&self, blocks: isize) -> usize {
+        self.pin_limit
+            .as_ref()
+            .map_or(usize::MAX, |limit| limit.add(blocks))
     }
 
     pub(super) fn spend(&self, blocks: usize) {
         self.used.fetch_add(blocks, Relaxed);
+        self.pin(blocks as isize);
     }
 
     pub(super) fn refund(&self, blocks: usize) {
         self.used.fetch_sub(blocks, Relaxed);
+        self.pin((blocks as isize).wrapping_neg());
+    }
+}
+
+impl Drop for Budget {
+    fn drop(&mut self) {
+        self.refund(self.used.load(Relaxed));
     }
 }

@@ -26,10 +26,13 @@ use crate::{
         place::Id,
         sources::Sources, //
     },
-    ring::record::{
-        self,
-        Body,
-        Record, //
+    ring::{
+        growth,
+        record::{
+            self,
+            Body,
+            Record, //
+        }, //
     }, //
 };
 use core::{
@@ -262,6 +265,9 @@ impl Recording {
         held: &Held,
     ) -> Result {
         let (id, cpu) = place;
+        if self.budget.pinnable() < growth::LEAST_BLOCKS {
+            return Err(EPERM);
+        }
         let counters = sources.acquire(&|stem| record::selects(self.sets, stem), id, cpu, held)?;
         if counters.is_empty() {
             return Ok(());

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A CPU's perf context: the events that it has, and the clock that they keep time by.
+
+use super::{
+    callbacks::Callbacks,
+    event::links,
+    pmu::Data,
+    Event,
+    Pmu, //
+};
+use crate::{
+    abstractions::cpu::IrqsOff,
+    bindings, //
+};
+use core::sync::atomic::{
+    AtomicI32,
+    AtomicPtr,
+    AtomicU64,
+    Ordering::Relaxed, //
+};
+use kernel::{
+    container_of,
+    types::ForeignOwnable, //
+};
+
+/// Returns the events of `context`.
+///
+/// # Safety
+///
+/// The caller must hold the context's spinlock for as long as it uses the iterator and the events.
+pub(super) unsafe fn events(
+    context: *mut bindings::perf_event_context,
+) -> impl Iterator<Item = *mut bindings::perf_event> {
+    // SAFETY: The lock guards the list, each of whose links is the `event_entry` of an event.
+    unsafe {
+        links(bindings::shim_perf_context_events(context))
+            .map(|link| container_of!(link, bindings::perf_event, event_entry))
+    }
+}
+
+/// The context in which some events last started, so that a timer can find them.
+///
+/// # Invariants
+///
+/// The pointer is null or one of the per-CPU contexts, which are static.
+#[derive(Default)]
+pub(crate) struct Home(AtomicPtr<bindings::perf_event_context>);
+
+impl Home {
+    /// Notes the context of `event`.
+    #[inline]
+    pub(crate) fn note(&self, event: &Event) {
+        // SAFETY: The event is live.
+        // INVARIANT: It is installed, and none of our PMUs takes task events.
+        self.0.store(unsafe { (*event.as_raw()).ctx }, Relaxed);
+    }
+
+    /// Calls `function` for each event there that is a `T`'s and is on this CPU.
+    ///
+    /// It takes the context's spinlock, as perf's own reads do, so it is not for a PMU's callbacks.
+    pub(crate) fn for_each_running<T: Pmu>(
+        &self,
+        irqs_off: &IrqsOff,
+        mut function: impl FnMut(&Event, Data<'_, T>),
+    ) {
+        let context = self.0.load(Relaxed);
+        if context.is_null() {
+            return;
+        }
+        // SAFETY: By the type invariant, and interrupts are off, as the lock demands. Under it an
+        // event on this CPU keeps its PMU, whose callbacks tell the type of its data, and that data.
+        unsafe {
+            bindings::shim_perf_context_lock(context);
+            for raw in events(context) {
+                let event = Event::from_raw(raw);
+                if event.is_here(irqs_off) && Callbacks::<T>::serve((*raw).pmu) {
+                    function(event, T::Data::borrow((*raw).pmu_private));
+                }
+            }
+            bindings::shim_perf_context_unlock(context);
+        }
+    }
+}
+
+/// When and where an event was stopped while its hardware went on counting.
+#[derive(Default)]
+pub(crate) struct Pause {
+    cpu: AtomicI32,
+    stamp: AtomicU64,
+    /// Its enabled time less its running time.
+    waited: AtomicU64,
+}
+
+impl Pause {
+    /// Notes the moment. Call it from [`Pmu::stop`].
+    pub(crate) fn begin(&self, event: &Event, irqs_off: &IrqsOff) {
+        let raw = event.as_raw();
+        // SAFETY: The event is live and installed.
+        let (stamp, enabled) = unsafe {
+            (
+                bindings::shim_perf_context_stamp(raw),
+                (&raw const (*raw).total_time_enabled).read_volatile(),
+            )
+        };
+        self.cpu.store(irqs_off.cpu().into(), Relaxed);
+        self.stamp.store(stamp, Relaxed);
+        self.waited
+            .store(enabled.wrapping_sub(event.running_time()), Relaxed);
+    }
+
+    /// Returns whether the event has only been moved or rescheduled since, rather than kept waiting
+    /// or disabled. If so, the pause becomes part of its running time. Call it from [`Pmu::start`].
+    #[cold]
+    pub(crate) fn bridge(&self, event: &Event, irqs_off: &IrqsOff) -> bool {
+        let raw = event.as_raw();
+        // SAFETY: The event is live and installed.
+        let stamp = unsafe { bindings::shim_perf_context_stamp(raw) };
+        let length = stamp.saturating_sub(self.stamp.load(Relaxed));
+        // The core stops its clock for the whole of a rescheduling.
+        if self.cpu.load(Relaxed) == irqs_off.cpu().into() {
+            return length == 0;
+        }
+        let running = event.running_time().wrapping_add(length);
+        let enabled = running.wrapping_add(self.waited.load(Relaxed));
+        // SAFETY: The event is live, and the core calls `start` under the lock of these fields.
+        unsafe {
+            (&raw mut (*raw).total_time_running).write_volatile(running);
+            (&raw mut (*raw).total_time_enabled).write_volatile(enabled);
+        }
+        true
+    }
+}

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Moving a PMU's events to another CPU, without the two faults of `perf_pmu_migrate_context()`.
+//!
+//! It enables every event that it moves. So we note those that are disabled, and disable them again
+//! from the PMU's `filter` callback: the core calls that on the new CPU after installing an event
+//! and before scheduling it, still under the mutex that keeps readers and `ioctl()` out.
+//!
+//! And it misses an event that has been given the old CPU but is not installed yet, which then dies
+//! with that CPU. So we wait for those first.
+
+use super::{
+    context,
+    pmu::with_events, //
+};
+use crate::{
+    abstractions::cpu,
+    bindings, //
+};
+use core::sync::atomic::{
+    AtomicI32,
+    AtomicUsize,
+    Ordering::{
+        Relaxed,
+        SeqCst, //
+    }, //
+};
+use kernel::{
+    cpu::CpuId,
+    prelude::*,
+    time::{
+        delay::fsleep,
+        Delta, //
+    }, //
+};
+
+// Flags in `hw.addr_filters_gen`, which the core uses only on a PMU that has address filters.
+// `hw.flags` shares its place with the event's timer.
+const WAS_OFF: c_ulong = 1 << 0;
+/// The leader can be a software event, whose flags are not ours.
+const LEADER_WAS_OFF: c_ulong = 1 << 1;
+
+/// How many milliseconds to wait for openers. One that needs the hotplug lock cannot come at all,
+/// and is refused by the core afterwards.
+const PATIENCE: usize = 250;
+
+const NOWHERE: i32 = -1;
+
+/// What moving a PMU's events needs to know.
+pub(super) struct Migration {
+    /// The events between the start of `event_init` and `destroy`.
+    pub(super) alive: AtomicUsize,
+    /// The CPU that events are moving to.
+    destination: AtomicI32,
+}
+
+impl Migration {
+    pub(super) fn new() -> Self {
+        Self {
+            alive: AtomicUsize::new(0),
+            destination: AtomicI32::new(NOWHERE),
+        }
+    }
+
+    /// Moves the events, calling `ready` just before. Sleeps.
+    ///
+    /// # Safety
+    ///
+    /// `pmu` must be the registered PMU that this belongs to.
+    pub(super) unsafe fn run(
+        &self,
+        pmu: *mut bindings::pmu,
+        (from, to): (CpuId, CpuId),
+        ready: impl FnOnce(),
+    ) {
+        if from == to || !cpu::is_possible(from) || !cpu::is_possible(to) {
+            return;
+        }
+        // Pairs with counting an event before its `event_init`, which reads the driver's new CPU.
+        core::sync::atomic::fence(SeqCst);
+        for _ in 0..PATIENCE {
+            // SAFETY: By the safety requirements.
+            if unsafe { self.note_disabled(pmu, from) } {
+                break;
+            }
+            fsleep(Delta::from_millis(1));
+        }
+        ready();
+        self.destination.store(to.into(), SeqCst);
+        // SAFETY: The PMU is registered, and the two CPUs have distinct perf contexts.
+        unsafe { bindings::perf_pmu_migrate_context(pmu, from.into(), to.into()) };
+        self.destination.store(NOWHERE, SeqCst);
+    }
+
+    /// Flags the disabled events of `cpu`, and returns whether no more can arrive there.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run`].
+    unsafe fn note_disabled(&self, pmu: *mut bindings::pmu, cpu: CpuId) -> bool {
+        let is_off = |event: *mut bindings::perf_event| {
+            // SAFETY: Events are freed after an RCU grace period, which the list's lock holds off.
+            unsafe { (&raw const (*event).state).read_volatile() == bindings::PERF_EVENT_STATE_OFF }
+        };
+        let note = |events: &mut dyn Iterator<Item = *mut bindings::perf_event>| {
+            let mut settled = 0usize;
+            for event in events {
+                // SAFETY: The event is live. Outside a move, nothing else writes its flags.
+                unsafe {
+                    let is_here = (&raw const (*event).cpu).read_volatile() == cpu.into();
+                    let is_installed = !(&raw const (*event).ctx).read_volatile().is_null();
+                    let mut flags = 0;
+                    if is_here && is_installed {
+                        let leader = (&raw const (*event).group_leader).read_volatile();
+                        flags |= if is_off(event) { WAS_OFF } else { 0 };
+                        flags |= if is_off(leader) { LEADER_WAS_OFF } else { 0 };
+                    }
+                    (*event).hw.addr_filters_gen = flags;
+                    settled += usize::from(is_installed || !is_here);
+                }
+            }
+            settled == self.alive.load(SeqCst)
+        };
+        // SAFETY: By the safety requirements.
+        unsafe { with_events(pmu, note) }
+    }
+
+    /// Undoes the core's enabling of flagged events, if they are moving to `cpu`.
+    ///
+    /// # Safety
+    ///
+    /// Only for the `filter` callback of `pmu`, which this belongs to.
+    #[inline]
+    pub(super) unsafe fn disable_arrivals(&self, pmu: *mut bindings::pmu, cpu: c_int) {
+        if self.destination.load(Relaxed) == cpu {
+            // SAFETY: By the safety requirements.
+            unsafe { disable_flagged(pmu) };
+        }
+    }
+}
+
+/// # Safety
+///
+/// The core must be about to schedule `pmu` in this CPU's context, and so hold that one's spinlock.
+#[cold]
+unsafe fn disable_flagged(pmu: *mut bindings::pmu) {
+    // SAFETY: The lock guards the list, the groups and the states. An inactive event has no
+    // hardware, and one that was just installed has no time to account for.
+    unsafe {
+        for event in context::events(bindings::shim_perf_pmu_context(pmu)) {
+            if (*event).pmu != pmu {
+                continue;
+            }
+            for (flag, its) in [(WAS_OFF, event), (LEADER_WAS_OFF, (*event).group_leader)] {
+                // A leader arrives after its members, and is off until then.
+                let has_arrived = (*its).ctx == (*event).ctx
+                    && (*its).attach_state & bindings::PERF_ATTACH_CONTEXT != 0;
+                if (*event).hw.addr_filters_gen & flag != 0 && has_arrived {
+                    (*event).hw.addr_filters_gen &= !flag;
+                    if (*its).state == bindings::PERF_EVENT_STATE_INACTIVE {
+                        (&raw mut (*its).state).write_volatile(bindings::PERF_EVENT_STATE_OFF);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,276 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One counting event, from taking a counter to giving it back.
+
+use super::{
+    counter::{
+        Bank,
+        Counter, //
+    },
+    domain::User, //
+};
+use crate::{
+    abstractions::{
+        cpu::IrqsOff,
+        perf,
+        task::Process,
+        x86::{
+            self,
+            MsrCell, //
+        }, //
+    },
+    hw::{
+        block::Block,
+        mark::{
+            Mark,
+            Register, //
+        }, //
+    }, //
+};
+use core::sync::atomic::{
+    AtomicBool,
+    AtomicU32,
+    AtomicU64,
+    AtomicUsize,
+    Ordering::Relaxed, //
+};
+use kernel::prelude::*;
+
+/// An open event. An NMI or another CPU can read it in the middle of any callback, hence the atomics.
+pub(super) struct CountingEvent {
+    mark: Mark,
+    /// Copies of its counter's addresses, so that a read follows no pointer.
+    rdpmc: AtomicU32,
+    count: MsrCell,
+    /// Its running time when perf last read it.
+    ran: AtomicU64,
+    pub(super) domain: User,
+    bank: usize,
+    /// The counter that it holds between `add` and `del`, or else held last.
+    pub(super) counter: AtomicUsize,
+    /// The value for the control register, without `enable`.
+    pub(super) control: u64,
+    enable: u64,
+    /// It has stopped for a move, at `pause`, and left its counter running.
+    parked: AtomicBool,
+    pause: perf::Pause,
+    saturated: AtomicBool,
+    /// Noted at open, since perf forgets an owner that exits.
+    pub(super) opener: Process,
+}
+
+/// An event's counter, on a CPU of its domain.
+struct Access<'a>(&'a CountingEvent, &'a Counter, &'a IrqsOff);
+
+impl Register for Access<'_> {
+    fn read(&self) -> u64 {
+        match self.1.rdpmc {
+            Some(index) => x86::rdpmc(index, self.2),
+            None => self.1.count.read(self.2),
+        }
+    }
+
+    fn write(&self, count: u64) {
+        self.1.count.write(count, self.2);
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.1.control.read(self.2) & self.0.enable != 0
+    }
+
+    fn enable(&self) {
+        self.1.control.write(self.0.control | self.0.enable, self.2);
+    }
+}
+
+/// The counter of an event as it is at each access, for a reader that the event can move under.
+struct Current<'a>(&'a CountingEvent, &'a IrqsOff);
+
+impl Current<'_> {
+    fn access(&self) -> Option<Access<'_>> {
+        Some(Access(self.0, self.0.held()?.1, self.1))
+    }
+}
+
+impl Register for Current<'_> {
+    fn read(&self) -> u64 {
+        self.access().map_or(0, |access| access.read())
+    }
+
+    fn write(&self, count: u64) {
+        self.access().inspect(|access| access.write(count));
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.access().is_some_and(|access| access.is_enabled())
+    }
+
+    fn enable(&self) {
+        self.access().inspect(|access| access.enable());
+    }
+}
+
+impl CountingEvent {
+    /// Makes an event for the bank number `bank` of `domain`, which is a `block`.
+    pub(super) fn new(domain: User, bank: usize, block: Block, control: u64) -> Self {
+        Self {
+            mark: Mark::new(block == Block::Umc),
+            rdpmc: AtomicU32::new(0),
+            count: MsrCell::default(),
+            ran: AtomicU64::new(0),
+            domain,
+            bank,
+            counter: AtomicUsize::new(0),
+            control,
+            enable: block.enable(),
+            parked: AtomicBool::new(false),
+            pause: perf::Pause::default(),
+            saturated: AtomicBool::new(false),
+            opener: Process::current(),
+        }
+    }
+
+    #[inline]
+    fn held(&self) -> Option<(&Bank, &Counter)> {
+        let bank = self.domain.banks().get(self.bank)?;
+        Some((bank, bank.counter(self.counter.load(Relaxed))?))
+    }
+
+    fn ticket(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+
+    #[inline]
+    pub(super) fn add(&self) -> Result {
+        if self.parked.load(Relaxed) {
+            if self.held().is_some_and(|(_, it)| it.reclaim(self.ticket())) {
+                return Ok(());
+            }
+            self.parked.store(false, Relaxed);
+        }
+        let bank = self.domain.banks().get(self.bank);
+        let counter = bank.and_then(Bank::take).ok_or(EBUSY)?;
+        self.counter.store(counter, Relaxed);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn del(&self, irqs_off: &IrqsOff) {
+        let Some((bank, counter)) = self.held() else {
+            return;
+        };
+        if self.parked.load(Relaxed) {
+            if bank.is_moving() {
+                return counter.park(self.ticket());
+            }
+            counter.control.write(self.control, irqs_off);
+        }
+        counter.release();
+    }
+
+    #[inline]
+    pub(super) fn start(&self, event: &perf::Event, irqs_off: &IrqsOff) {
+        let Some((bank, counter)) = self.held() else {
+            return;
+        };
+        self.domain.home().note(event);
+        let baseline = self.unpark(event, irqs_off).unwrap_or_else(|| {
+            self.ran.store(event.running_time(), Relaxed);
+            self.rdpmc.store(counter.rdpmc.unwrap_or(0), Relaxed);
+            self.count.set(counter.count);
+            // A read comes second, so whatever the register held or was counting is left out.
+            let register = Access(self, counter, irqs_off);
+            register.enable();
+            let known = counter.known_count();
+            known.unwrap_or_else(|| self.mark.baseline(&register))
+        });
+        counter.set_known_count(None);
+        self.mark.start(baseline, bank.is_wary());
+    }
+
+    /// Returns where a parked event left off, unless perf has had it stopped in earnest since.
+    #[inline]
+    fn unpark(&self, event: &perf::Event, irqs_off: &IrqsOff) -> Option<u64> {
+        if !self.parked.load(Relaxed) {
+            return None;
+        }
+        self.parked.store(false, Relaxed);
+        self.pause.bridge(event, irqs_off).then(|| self.mark.stop())
+    }
+
+    #[inline]
+    pub(super) fn stop(&self, event: &perf::Event, irqs_off: &IrqsOff) {
+        let Some((bank, counter)) = self.held() else {
+            return;
+        };
+        let (wary, moving) = (bank.is_wary(), bank.is_moving());
+        if wary {
+            // Once disabled, the counter would seem to have been reset.
+            self.set_wary(event, false, irqs_off);
+        }
+        if moving {
+            self.parked.store(true, Relaxed);
+        } else {
+            counter.control.write(self.control, irqs_off);
+        }
+        self.read(event, irqs_off);
+        let count = self.mark.stop();
+        if moving {
+            self.pause.begin(event, irqs_off);
+        } else if !wary {
+            counter.set_known_count(Some(count));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn read(&self, event: &perf::Event, irqs_off: &IrqsOff) {
+        let step = self.mark.quick_step(
+            || x86::rdpmc(self.rdpmc.load(Relaxed), irqs_off),
+            || self.count.get().read(irqs_off),
+        );
+        let Some((events, saturates)) = step else {
+            return self.read_with_care(event, irqs_off);
+        };
+        event.add_count(events, irqs_off);
+        if saturates {
+            self.ran.store(event.running_time(), Relaxed);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_with_care(&self, event: &perf::Event, irqs_off: &IrqsOff) {
+        self.refresh(event, irqs_off);
+        if self.mark.take_loss() {
+            // Time in which an event did not run is perf's one way to say "not counted".
+            event.disown_time_since(self.ran.load(Relaxed), irqs_off);
+            self.saturated.store(true, Relaxed);
+        } else {
+            self.ran.store(event.running_time(), Relaxed);
+        }
+    }
+
+    /// Brings the count up to date, and leaves any loss for the next reader to find.
+    pub(super) fn refresh(&self, event: &perf::Event, irqs_off: &IrqsOff) {
+        let register = Current(self, irqs_off);
+        let events = self.mark.step(&register, event.is_here(irqs_off));
+        event.add_count(events, irqs_off);
+    }
+
+    /// Catches up, and then has reads look out for a reset of the registers or not.
+    #[cold]
+    pub(super) fn set_wary(&self, event: &perf::Event, wary: bool, irqs_off: &IrqsOff) {
+        self.refresh(event, irqs_off);
+        self.mark.set_wary(wary);
+    }
+}
+
+impl Drop for CountingEvent {
+    fn drop(&mut self) {
+        if *self.saturated.get_mut() {
+            pr_warn!(
+                "a memory controller counter saturated, so some time went uncounted; lower update_interval\n"
+            );
+        }
+    }
+}

@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Marks against a register that behaves as the hardware does.
+
+use std::cell::Cell;
+use uncore_hw::mark::{Mark, Register};
+
+const RANGE: u64 = 1 << 48;
+
+/// Mostly small or near a limit, where mistakes are.
+fn random_step(random: &mut fastrand::Rng, limit: u64) -> u64 {
+    match random.u8(..3) {
+        0 => random.u64(..1000),
+        1 => limit - random.u64(1..1000),
+        _ => random.u64(..limit),
+    }
+}
+
+type Interruption = fn(&Counter);
+
+struct Counter {
+    saturates: bool,
+    enabled: Cell<bool>,
+    register: Cell<u64>,
+    mark: Mark,
+    counted: Cell<u64>,
+    after_read: Cell<Option<Interruption>>,
+    round_write: Cell<Option<Interruption>>,
+}
+
+impl Register for Counter {
+    fn read(&self) -> u64 {
+        let value = self.register.get();
+        self.after_read.take().inspect(|run| run(self));
+        value
+    }
+
+    fn write(&self, count: u64) {
+        self.round_write.get().inspect(|run| run(self));
+        self.register.set(count);
+        self.round_write.take().inspect(|run| run(self));
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.enabled.get()
+    }
+
+    fn enable(&self) {
+        self.enabled.set(true);
+    }
+}
+
+impl Counter {
+    fn new(saturates: bool, leftover: u64) -> Self {
+        let counter = Self {
+            saturates,
+            enabled: true.into(),
+            register: leftover.into(),
+            mark: Mark::new(saturates),
+            counted: 0.into(),
+            after_read: None.into(),
+            round_write: None.into(),
+        };
+        counter.mark.start(counter.mark.baseline(&counter), false);
+        counter
+    }
+
+    fn count(&self, events: u64) {
+        let sum = self.register.get() + if self.enabled.get() { events } else { 0 };
+        self.register.set(match sum {
+            RANGE.. if self.saturates => 2 * RANGE - 1,
+            _ => sum % RANGE,
+        });
+    }
+
+    /// Reads as the driver does, and returns all that has been counted.
+    fn total(&self, own_cpu: bool) -> u64 {
+        let events = match self.mark.quick_step(|| self.read(), || self.read()) {
+            Some((events, _)) => events,
+            None => self.mark.step(self, own_cpu),
+        };
+        self.counted.set(self.counted.get().wrapping_add(events));
+        self.counted.get()
+    }
+}
+
+#[test]
+fn any_step_that_a_register_can_hold_is_exact() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for saturates in [false, true] {
+        let (counter, mut expected) = (Counter::new(saturates, RANGE - 5), 0u64);
+        for _ in 0..200_000 {
+            let room = RANGE - if saturates { counter.register.get() } else { 0 };
+            assert!(room > RANGE / 100 * 99);
+            let events = random_step(&mut random, room);
+            counter.count(events);
+            expected = expected.wrapping_add(events);
+            if random.bool() {
+                assert_eq!(counter.total(false), expected);
+            }
+            assert_eq!(counter.total(true), expected);
+            assert!(!counter.mark.take_loss());
+        }
+    }
+}
+
+#[test]
+fn saturation_is_reported_once_and_counting_goes_on() {
+    let counter = Counter::new(true, 0);
+    counter.count(RANGE);
+    assert_eq!(counter.total(true), 0);
+    counter.count(5);
+    assert_eq!(counter.total(true), 5);
+    assert!(counter.mark.take_loss());
+    assert!(!counter.mark.take_loss());
+}
+
+#[test]
+fn another_cpu_never_writes_and_reports_a_register_for_as_long_as_it_sticks() {
+    let counter = Counter::new(true, 0);
+    counter.round_write.set(Some(|_| panic!("written")));
+    counter.count(RANGE);
+    for _ in 0..2 {
+        assert_eq!(counter.total(false), 0);
+        assert!(counter.mark.take_loss());
+    }
+}
+
+#[test]
+fn an_nmi_after_the_register_is_read_doubles_nothing() {
+    for (saturates, events) in [(false, 9), (true, 9), (true, RANGE / 2)] {
+        let counter = Counter::new(saturates, 0);
+        counter.count(events);
+        counter.after_read.set(Some(|counter| {
+            counter.count(7);
+            counter.total(true);
+        }));
+        assert_eq!(counter.total(true), events + 7);
+    }
+}
+
+#[test]
+fn an_nmi_on_either_side_of_a_rewind_counts_nothing() {
+    let counter = Counter::new(true, 0);
+    counter.count(RANGE / 2 + 3);
+    let nmi: Interruption = |counter| assert_eq!(counter.total(true), 0);
+    counter.round_write.set(Some(nmi));
+    assert_eq!(counter.total(true), RANGE / 2 + 3);
+    assert_eq!(counter.register.get(), 3);
+}
+
+#[test]
+fn a_slow_reader_takes_nothing_from_the_register_that_the_event_has_left() {
+    let counter = Counter::new(false, 0);
+    // What another event has since counted there.
+    counter.register.set(1000);
+    counter.after_read.set(Some(|counter| {
+        counter.mark.stop();
+        counter.register.set(0);
+        counter.mark.start(0, false);
+    }));
+    assert_eq!(counter.total(false), 0);
+}
+
+#[test]
+fn a_stopped_mark_counts_nothing_until_it_starts_where_it_was() {
+    let counter = Counter::new(false, 40);
+    let value = counter.mark.stop();
+    counter.count(2);
+    assert_eq!((value, counter.total(true)), (40, 0));
+    counter.mark.start(value, false);
+    assert_eq!(counter.total(true), 2);
+}
+
+#[test]
+fn a_wary_mark_survives_a_reset() {
+    for saturates in [false, true] {
+        let counter = Counter::new(saturates, 500);
+        counter.mark.set_wary(true);
+        counter.count(20);
+        assert_eq!(counter.total(true), 20);
+        counter.enabled.set(false);
+        counter.register.set(0);
+        assert_eq!((counter.total(false), counter.total(true)), (20, 20));
+        counter.count(3);
+        assert_eq!(counter.total(true), 23);
+    }
+}
