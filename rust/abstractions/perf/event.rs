@@ -79,19 +79,39 @@ impl Event {
         unsafe { (&raw const (*self.0.get()).total_time_running).read_volatile() }
     }
 
+    /// Returns how much longer its group's leader has run.
+    #[inline]
+    pub(crate) fn leaders_lead(&self, _: &IrqsOff) -> u64 {
+        // SAFETY: The event is live, and a leader is freed only a grace period after its members
+        // have left it.
+        let leader = unsafe { Self::from_raw((*self.0.get()).group_leader) };
+        leader.running_time().wrapping_sub(self.running_time())
+    }
+
     /// Has a running event not have run since its [running time](Self::running_time) was `earlier`.
-    pub(crate) fn disown_time_since(&self, earlier: u64, _: &IrqsOff) {
+    /// The same goes for its leader, which is `lead` ahead and whose time a group's reader gets.
+    pub(crate) fn disown_time_since(&self, earlier: u64, lead: u64, _: &IrqsOff) {
         let raw = self.0.get();
-        // SAFETY: The event is live and installed, and the times bear on no memory. A caller that
-        // holds the context's lock has just set its clock; one that does not goes by the real one.
+        // SAFETY: The event is live and installed, its leader cannot be freed with interrupts off,
+        // and the times bear on no memory. A caller that holds the context's lock has just set its
+        // clock; one that does not goes by the real one.
         unsafe {
             let now = match bindings::shim_perf_context_is_locked(raw) {
                 true => bindings::shim_perf_context_time(raw),
                 false => bindings::shim_perf_context_now(raw),
             };
-            // The core has yet to add the time since its last update.
-            let pending = now.wrapping_sub((&raw const (*raw).tstamp).read_volatile());
-            (&raw mut (*raw).total_time_running).write_volatile(earlier.wrapping_sub(pending));
+            let leader = (&raw const (*raw).group_leader).read_volatile();
+            for (event, running) in [(leader, earlier.wrapping_add(lead)), (raw, earlier)] {
+                // The core has yet to add the time since its last update.
+                let pending = match (&raw const (*event).state).read_volatile() {
+                    bindings::PERF_EVENT_STATE_ACTIVE => {
+                        now.wrapping_sub((&raw const (*event).tstamp).read_volatile())
+                    }
+                    _ => 0,
+                };
+                (&raw mut (*event).total_time_running)
+                    .write_volatile(running.wrapping_sub(pending));
+            }
         }
     }
 

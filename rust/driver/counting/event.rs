@@ -44,6 +44,8 @@ pub(super) struct CountingEvent {
     count: MsrCell,
     /// Its running time when perf last read it.
     ran: AtomicU64,
+    /// How much longer its leader had run when it started.
+    lead: AtomicU64,
     pub(super) domain: User,
     bank: usize,
     /// The counter that it holds between `add` and `del`, or else held last.
@@ -118,6 +120,7 @@ impl CountingEvent {
             rdpmc: AtomicU32::new(0),
             count: MsrCell::default(),
             ran: AtomicU64::new(0),
+            lead: AtomicU64::new(0),
             domain,
             bank,
             counter: AtomicUsize::new(0),
@@ -176,6 +179,7 @@ impl CountingEvent {
         self.domain.home().note(event);
         let baseline = self.unpark(event, irqs_off).unwrap_or_else(|| {
             self.ran.store(event.running_time(), Relaxed);
+            self.lead.store(event.leaders_lead(irqs_off), Relaxed);
             self.rdpmc.store(counter.rdpmc.unwrap_or(0), Relaxed);
             self.count.set(counter.count);
             // A read comes second, so whatever the register held or was counting is left out.
@@ -243,7 +247,7 @@ impl CountingEvent {
         self.refresh(event, irqs_off);
         if self.mark.take_loss() {
             // Time in which an event did not run is perf's one way to say "not counted".
-            event.disown_time_since(self.ran.load(Relaxed), irqs_off);
+            event.disown_time_since(self.ran.load(Relaxed), self.lead.load(Relaxed), irqs_off);
             self.saturated.store(true, Relaxed);
         } else {
             self.ran.store(event.running_time(), Relaxed);
