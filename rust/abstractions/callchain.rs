@@ -63,7 +63,7 @@ pub enum Context {
     /// A task.
     #[default]
     Task,
-    /// A soft interrupt.
+    /// A soft interrupt. On `PREEMPT_RT` those run in tasks, and count as such.
     Softirq,
     /// A hard interrupt.
     Hardirq,

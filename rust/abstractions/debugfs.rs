@@ -135,6 +135,11 @@ impl<M: ModuleMetadata, T: Content> Operations<M, T> {
     ///
     /// Only for debugfs to call, for the file that [`File::new`] created.
     unsafe extern "C" fn open(inode: *mut bindings::inode, file: *mut bindings::file) -> c_int {
+        // A module that fails to load is freed whoever holds it, and closing would then call into it.
+        // SAFETY: The module is there for as long as the file is.
+        if unsafe { bindings::shim_module_is_loading(M::THIS_MODULE.as_ptr()) } {
+            return EAGAIN.to_errno();
+        }
         // SAFETY: Both are valid, and the inode's private data is our content.
         unsafe { bindings::single_open(file, Some(Self::show), (*inode).i_private) }
     }

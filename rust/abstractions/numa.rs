@@ -47,9 +47,14 @@ pub(crate) fn optional_box_near<T>(cpu: CpuId, value: impl Init<T>) -> Option<KB
     if !cpu::is_possible(cpu) {
         return None;
     }
+    // An allocation that may sleep is made to, for seconds, in a cgroup above its `memory.high`.
+    let memory = [
+        bindings::shim_kmalloc_at_once,
+        bindings::shim_kmalloc_optional,
+    ]
+    .into_iter()
     // SAFETY: `cpu` is possible.
-    let memory = unsafe { bindings::shim_kmalloc_optional(size_of::<T>(), cpu.as_u32()) };
-    let memory = NonNull::new(memory)?;
+    .find_map(|allocate| NonNull::new(unsafe { allocate(size_of::<T>(), cpu.as_u32()) }))?;
     // SAFETY: It is from `kmalloc()`, as `Kmalloc`'s are, fits `T`, and needs no initialising.
     let empty = unsafe { KBox::<MaybeUninit<T>>::from_raw(memory.as_ptr().cast()) };
     empty.write_init(value).ok()

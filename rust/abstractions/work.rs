@@ -68,6 +68,14 @@ impl<T: Handler> Work<T> {
     }
 }
 
+impl<T> Work<T> {
+    /// Takes the item off its queue, and waits for a running handler.
+    pub(crate) fn cancel(&self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::cancel_work_sync(self.raw.get()) };
+    }
+}
+
 impl<T> Deref for Work<T> {
     type Target = T;
 
@@ -79,7 +87,6 @@ impl<T> Deref for Work<T> {
 #[pinned_drop]
 impl<T> PinnedDrop for Work<T> {
     fn drop(self: Pin<&mut Self>) {
-        // SAFETY: By the type invariant.
-        unsafe { bindings::cancel_work_sync(self.raw.get()) };
+        self.cancel();
     }
 }

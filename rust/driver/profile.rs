@@ -74,8 +74,10 @@ impl work::Handler for Profiler {
                     dealer.retire(sources);
                     return false;
                 }
-                if let Err(error) = dealer.settle_in(sources, held) {
-                    pr_warn!("a profile cannot resume on a domain: {:?}\n", error);
+                match dealer.settle_in(sources, held) {
+                    Ok(()) => {}
+                    Err(ENOMEM | EAGAIN) => dealer.retry_later(held),
+                    Err(error) => pr_warn!("a profile cannot resume on a domain: {:?}\n", error),
                 }
                 true
             });

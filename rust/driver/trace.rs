@@ -101,7 +101,10 @@ struct Grower {
 
 impl work::Handler for Grower {
     fn run(&self) {
-        for recording in self.recordings.lock().iter() {
+        // Reclaim in a cgroup can take seconds, for which hotplug and openers must not wait. One
+        // that is skipped because the list has changed asks again.
+        for recording in (0..).map_while(|index: usize| self.recordings.lock().get(index).cloned())
+        {
             recording.grow_rings();
         }
     }

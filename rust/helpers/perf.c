@@ -25,6 +25,20 @@ u64 shim_perf_context_stamp(struct perf_event *event)
 	return READ_ONCE(event->ctx->time.stamp);
 }
 
+u64 shim_perf_context_offset(struct perf_event *event)
+{
+	return READ_ONCE(event->ctx->time.offset);
+}
+
+bool shim_perf_event_has_cgroup(struct perf_event *event)
+{
+#ifdef CONFIG_CGROUP_PERF
+	return event->cgrp;
+#else
+	return false;
+#endif
+}
+
 bool shim_perf_context_is_locked(struct perf_event *event)
 {
 	return raw_spin_is_locked(&event->ctx->lock);

@@ -3,6 +3,7 @@
 #include <linux/cpumask.h>
 #include <linux/debugfs.h>
 #include <linux/device.h>
+#include <linux/module.h>
 #include <linux/seq_file.h>
 #include <linux/sysfs.h>
 
@@ -45,4 +46,9 @@ struct dentry *shim_debugfs_create_file(const char *name, struct dentry *parent,
 void shim_debugfs_remove(struct dentry *directory)
 {
 	debugfs_remove(directory);
+}
+
+bool shim_module_is_loading(struct module *module)
+{
+	return module && module_is_coming(module);
 }

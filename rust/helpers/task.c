@@ -22,6 +22,11 @@ struct mem_cgroup *shim_set_active_memcg(struct mem_cgroup *memcg)
 	return set_active_memcg(memcg);
 }
 
+void *shim_kmalloc_at_once(size_t size, unsigned int cpu)
+{
+	return kmalloc_node(size, GFP_NOWAIT | __GFP_ACCOUNT, cpu_to_node(cpu));
+}
+
 void *shim_kmalloc_optional(size_t size, unsigned int cpu)
 {
 	return kmalloc_node(size, GFP_KERNEL_ACCOUNT | __GFP_RETRY_MAYFAIL | __GFP_NOWARN,

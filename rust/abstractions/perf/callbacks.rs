@@ -113,6 +113,10 @@ impl<T: Pmu> Callbacks<T> {
             let doorbell = T::HAS_RUNG.then(|| Doorbell::new(Self::rung)).transpose()?;
             // SAFETY: This is the `event_init` call.
             let mut event = unsafe { NewEvent::from_raw(raw, doorbell.as_ref()) };
+            // The core lets this through, though it refuses cgroup events of our own.
+            if event.follows_cgroup() {
+                return Err(EINVAL);
+            }
             let data = driver.event_init(&mut event)?;
             if T::HAS_TICK {
                 // SAFETY: The timer is in the event, and `destroy` cancels it.
@@ -175,8 +179,12 @@ impl<T: Pmu> Callbacks<T> {
         // SAFETY: `destroy` waits for this callback, and hard timers run with interrupts off.
         let (event, data, irqs_off) =
             unsafe { Self::parts(bindings::shim_perf_timer_event(timer)) };
-        // SAFETY: The timer is pinned to the event's CPU, and `stop` cancels it from there. The
-        // core stops every event of a CPU before its timers move.
+        // SAFETY: The event is live, and only this CPU writes its state.
+        if unsafe { (*event.as_raw()).hw.state } != 0 {
+            return bindings::hrtimer_restart::HRTIMER_NORESTART;
+        }
+        // SAFETY: The timer is pinned to the event's CPU, and `del` cancels it from there. The
+        // core deletes every event of a CPU before its timers move.
         let next = T::tick(&mut unsafe { Tick::new(event, &irqs_off) }, data);
         // SAFETY: This is the callback of `timer`.
         unsafe { timer::restart(timer, next) }
@@ -206,6 +214,11 @@ impl<T: Pmu> Callbacks<T> {
     unsafe extern "C" fn del(raw: *mut bindings::perf_event, flags: c_int) {
         // SAFETY: By the safety requirements.
         unsafe { Self::stop(raw, flags) };
+        // Not in `stop`, which a tracepoint in the group can cause under the timer core's own lock.
+        if T::HAS_TICK {
+            // SAFETY: `event_init` set the timer up. It is not running, since we are on its CPU.
+            unsafe { bindings::hrtimer_try_to_cancel(bindings::shim_perf_event_timer(raw)) };
+        }
         if T::HAS_DEL {
             // SAFETY: By the safety requirements.
             let (_, data, irqs_off) = unsafe { Self::parts(raw) };
@@ -275,10 +288,6 @@ impl<T: Pmu> Callbacks<T> {
     unsafe extern "C" fn stop(raw: *mut bindings::perf_event, _flags: c_int) {
         // SAFETY: By the safety requirements.
         if unsafe { Self::enter(raw, Self::STOPPED) } {
-            if T::HAS_TICK {
-                // SAFETY: `event_init` set the timer up. It is not running, since we are on its CPU.
-                unsafe { bindings::hrtimer_try_to_cancel(bindings::shim_perf_event_timer(raw)) };
-            }
             // SAFETY: By the safety requirements.
             if let Some(doorbell) = unsafe { Self::doorbell(raw) } {
                 doorbell.disconnect();

@@ -166,8 +166,7 @@ impl KernelCounter {
     /// Reads the counter with no lock, or returns `None` if this is not [its CPU](Self::cpu) or
     /// it is not [enabled](Self::is_enabled).
     ///
-    /// While it waits for a hardware counter, a sleeping read on another CPU can put the enabled
-    /// time off for an instant.
+    /// A [sleeping read](Self::read) on another CPU at the same instant can put the times off.
     pub fn read_local(&self, irqs_off: &IrqsOff) -> Option<Reading> {
         let (event, here) = (self.0.as_ptr(), i32::from(irqs_off.cpu()));
         let state = field!(self, state);

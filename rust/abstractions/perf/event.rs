@@ -66,51 +66,54 @@ impl Event {
         self.0.get()
     }
 
+    /// Returns the CPU that the event is on, or -1.
+    #[inline]
+    pub(crate) fn cpu(&self) -> i32 {
+        // SAFETY: The event is live. Its own CPU writes the field, hence one whole read.
+        unsafe { (&raw const (*self.0.get()).oncpu).read_volatile() }
+    }
+
     /// Returns whether the event is on this CPU, which cannot change while interrupts are off.
     pub(crate) fn is_here(&self, irqs_off: &IrqsOff) -> bool {
-        // SAFETY: The event is live. Its own CPU writes the field, hence one whole read.
-        unsafe { (&raw const (*self.0.get()).oncpu).read_volatile() == irqs_off.cpu().into() }
+        self.cpu() == irqs_off.cpu().into()
     }
 
     /// Returns its running time in nanoseconds, as of perf's last read or change of state.
     #[inline]
-    pub(crate) fn running_time(&self) -> u64 {
+    pub(super) fn running_time(&self) -> u64 {
         // SAFETY: The event is live, and the field is an aligned word.
         unsafe { (&raw const (*self.0.get()).total_time_running).read_volatile() }
     }
 
-    /// Returns how much longer its group's leader has run.
+    /// Returns when perf last read it or changed its state, by the clock of its context.
     #[inline]
-    pub(crate) fn leaders_lead(&self, _: &IrqsOff) -> u64 {
-        // SAFETY: The event is live, and a leader is freed only a grace period after its members
-        // have left it.
-        let leader = unsafe { Self::from_raw((*self.0.get()).group_leader) };
-        leader.running_time().wrapping_sub(self.running_time())
+    pub(crate) fn last_update(&self) -> u64 {
+        // SAFETY: The event is live, and the field is an aligned word.
+        unsafe { (&raw const (*self.0.get()).tstamp).read_volatile() }
     }
 
-    /// Has a running event not have run since its [running time](Self::running_time) was `earlier`.
-    /// The same goes for its leader, which is `lead` ahead and whose time a group's reader gets.
-    pub(crate) fn disown_time_since(&self, earlier: u64, lead: u64, _: &IrqsOff) {
+    /// Takes the time since an [update](Self::last_update) out of the running time of a running
+    /// event, and of its leader, whose time a group's reader gets. No time is taken out twice.
+    pub(crate) fn disown_time_since(&self, update: u64, _: &IrqsOff) {
         let raw = self.0.get();
         // SAFETY: The event is live and installed, its leader cannot be freed with interrupts off,
-        // and the times bear on no memory. A caller that holds the context's lock has just set its
-        // clock; one that does not goes by the real one.
+        // and the times bear on no memory.
         unsafe {
+            // A caller that holds the context's lock has just set its clock, and reports by that.
             let now = match bindings::shim_perf_context_is_locked(raw) {
                 true => bindings::shim_perf_context_time(raw),
                 false => bindings::shim_perf_context_now(raw),
             };
-            let leader = (&raw const (*raw).group_leader).read_volatile();
-            for (event, running) in [(leader, earlier.wrapping_add(lead)), (raw, earlier)] {
-                // The core has yet to add the time since its last update.
-                let pending = match (&raw const (*event).state).read_volatile() {
-                    bindings::PERF_EVENT_STATE_ACTIVE => {
-                        now.wrapping_sub((&raw const (*event).tstamp).read_volatile())
-                    }
-                    _ => 0,
-                };
-                (&raw mut (*event).total_time_running)
-                    .write_volatile(running.wrapping_sub(pending));
+            let moment = now.wrapping_sub(bindings::shim_perf_context_offset(raw));
+            for event in [(&raw const (*raw).group_leader).read_volatile(), raw] {
+                // The core uses this field only on a PMU that has address filters.
+                let disowned_until =
+                    (&raw mut (*event).addr_filters_gen).replace(moment as c_ulong);
+                let span = now
+                    .saturating_sub(update)
+                    .min(moment.saturating_sub(disowned_until as u64));
+                let running = &raw mut (*event).total_time_running;
+                running.write_volatile(running.read_volatile().wrapping_sub(span));
             }
         }
     }
@@ -260,16 +263,23 @@ impl<'a> NewEvent<'a> {
         unsafe { (*self.raw).state > bindings::PERF_EVENT_STATE_OFF }
     }
 
-    /// Returns whether the event is to join a group, in which case a context mutex is held.
-    pub(crate) fn is_member(&self) -> bool {
-        // SAFETY: By the type invariant.
-        unsafe { (*self.raw).group_leader != self.raw }
+    /// Returns whether the event is to join a group that follows a cgroup.
+    pub(super) fn follows_cgroup(&self) -> bool {
+        // SAFETY: By the type invariant, and the opener holds a reference on the leader.
+        unsafe { bindings::shim_perf_event_has_cgroup((*self.raw).group_leader) }
     }
 
-    /// Fails unless the opener may observe whole CPUs. The core checks that only later.
-    pub(crate) fn allow_cpu(&self) -> Result {
+    /// Fails unless the driver may open or share kernel counters on this event's behalf.
+    pub(crate) fn allow_kernel_counters(&self) -> Result {
+        // The core checks this only later, and sharing a running counter would get round it.
         // SAFETY: It only looks at the current task.
-        to_result(unsafe { bindings::perf_allow_cpu() })
+        to_result(unsafe { bindings::perf_allow_cpu() })?;
+        // A member is opened under the mutex that opening a kernel counter takes.
+        // SAFETY: By the type invariant.
+        match unsafe { (*self.raw).group_leader == self.raw } {
+            true => Ok(()),
+            false => Err(EINVAL),
+        }
     }
 
     /// Returns the CPU that the event is for, or fails with `EINVAL` if it is to follow a task.

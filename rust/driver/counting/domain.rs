@@ -151,8 +151,13 @@ impl Domain {
         &self.timer.banks
     }
 
-    pub(super) fn home(&self) -> &perf::Home {
-        &self.timer.home
+    /// Tells the timer where to find the events.
+    #[inline]
+    pub(super) fn note_start(&self, event: &perf::Event) {
+        // During a hand-over, events can still start on the CPU that they are about to leave.
+        if self.timer.owner.load(Relaxed) == event.cpu() {
+            self.timer.home.note(event);
+        }
     }
 
     /// Has the counters look out for a reset of their registers, or not. Hold hotplug off.

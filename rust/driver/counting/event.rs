@@ -42,10 +42,8 @@ pub(super) struct CountingEvent {
     /// Copies of its counter's addresses, so that a read follows no pointer.
     rdpmc: AtomicU32,
     count: MsrCell,
-    /// Its running time when perf last read it.
-    ran: AtomicU64,
-    /// How much longer its leader had run when it started.
-    lead: AtomicU64,
+    /// When perf last read or started it.
+    read_at: AtomicU64,
     pub(super) domain: User,
     bank: usize,
     /// The counter that it holds between `add` and `del`, or else held last.
@@ -119,8 +117,7 @@ impl CountingEvent {
             mark: Mark::new(block == Block::Umc),
             rdpmc: AtomicU32::new(0),
             count: MsrCell::default(),
-            ran: AtomicU64::new(0),
-            lead: AtomicU64::new(0),
+            read_at: AtomicU64::new(0),
             domain,
             bank,
             counter: AtomicUsize::new(0),
@@ -176,10 +173,9 @@ impl CountingEvent {
         let Some((bank, counter)) = self.held() else {
             return;
         };
-        self.domain.home().note(event);
+        self.domain.note_start(event);
+        self.read_at.store(event.last_update(), Relaxed);
         let baseline = self.unpark(event, irqs_off).unwrap_or_else(|| {
-            self.ran.store(event.running_time(), Relaxed);
-            self.lead.store(event.leaders_lead(irqs_off), Relaxed);
             self.rdpmc.store(counter.rdpmc.unwrap_or(0), Relaxed);
             self.count.set(counter.count);
             // A read comes second, so whatever the register held or was counting is left out.
@@ -237,7 +233,7 @@ impl CountingEvent {
         };
         event.add_count(events, irqs_off);
         if saturates {
-            self.ran.store(event.running_time(), Relaxed);
+            self.read_at.store(event.last_update(), Relaxed);
         }
     }
 
@@ -247,11 +243,10 @@ impl CountingEvent {
         self.refresh(event, irqs_off);
         if self.mark.take_loss() {
             // Time in which an event did not run is perf's one way to say "not counted".
-            event.disown_time_since(self.ran.load(Relaxed), self.lead.load(Relaxed), irqs_off);
+            event.disown_time_since(self.read_at.load(Relaxed), irqs_off);
             self.saturated.store(true, Relaxed);
-        } else {
-            self.ran.store(event.running_time(), Relaxed);
         }
+        self.read_at.store(event.last_update(), Relaxed);
     }
 
     /// Brings the count up to date, and leaves any loss for the next reader to find.

@@ -54,6 +54,8 @@ use kernel::{
     time::Delta, //
 };
 
+const RETRY: Delta = Delta::from_millis(200);
+
 /// What a profile is weighted by.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Weight {
@@ -157,8 +159,9 @@ impl timer::Handler for Dealer {
     fn expired(&self, irqs_off: &IrqsOff) -> Option<Delta> {
         let began = timer::now();
         let table = &mut *self.table.lock();
-        let Some(dealt) = self.deal(table, |cpu| !cpu::is_idle(cpu, irqs_off), irqs_off) else {
-            // The counters have died, as when others pin them all. Have them opened anew.
+        let is_busy = |cpu| !cpu::is_idle(cpu, irqs_off);
+        let Some(dealt) = table.cpu.and_then(|_| self.deal(table, is_busy, irqs_off)) else {
+            // This is a retry, or the counters have died, as when others pin them all.
             self.profiler.queue();
             return None;
         };
@@ -339,6 +342,15 @@ impl TimedDealer {
             self.profiler.commons.count_samplers(there, 1);
             self.start(delta(period), irqs_off);
         })
+    }
+
+    /// Stops dealing, and has the profiler try to settle the dealer in again after a while.
+    pub(super) fn retry_later(&self, _: &Held) {
+        self.pause();
+        if let Some(cpu) = cpu::online().next() {
+            // This fails only for an offline CPU.
+            let _ = cpu::run_on(cpu, |irqs_off| self.start(RETRY, irqs_off));
+        }
     }
 
     fn pause(&self) {

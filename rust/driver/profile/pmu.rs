@@ -107,12 +107,7 @@ impl perf::Pmu for ProfilePmu {
 
     fn event_init(&self, event: &mut perf::NewEvent<'_>) -> Result<Self::Data> {
         let cpu = event.cpu()?;
-        // Sharing a running counter would get round the check that opening one makes.
-        event.allow_cpu()?;
-        // A member is opened under the mutex that opening a kernel counter takes.
-        if event.is_member() {
-            return Err(EINVAL);
-        }
+        event.allow_kernel_counters()?;
         let index = usize::try_from(event.config())?.checked_sub(1);
         let &(_, weight) = index.and_then(|index| EVENTS.get(index)).ok_or(EINVAL)?;
         let frequency = event.take_frequency()?.unwrap_or(COUNTING_FREQUENCY);

@@ -43,7 +43,6 @@ pub(super) struct Budget {
     limit: usize,
     /// A user with no capability must not pin more memory this way than in any other.
     pin_limit: Option<PinLimit>,
-    /// Only the holder of the recorder's lock changes it.
     used: AtomicUsize,
 }
 

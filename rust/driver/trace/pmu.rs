@@ -46,6 +46,7 @@ impl Drop for TracePmu {
     fn drop(&mut self) {
         // Recordings hold the recorder, so it must not be left to reap the last of them later.
         self.0.keeper.run();
+        self.0.grower.cancel();
     }
 }
 
@@ -67,14 +68,11 @@ impl perf::Pmu for TracePmu {
 
     fn event_init(&self, event: &mut perf::NewEvent<'_>) -> Result<Self::Data> {
         event.cpu()?;
-        // Sharing a running counter would get round the check that opening one makes.
-        event.allow_cpu()?;
+        event.allow_kernel_counters()?;
         let sets = event.config();
         let period = event.period().ok_or(EINVAL)?;
-        // A member is opened under the mutex that opening a kernel counter takes.
         // Mapping the AUX area would stop an event that is already running, and for good.
-        if event.is_member()
-            || event.starts_enabled()
+        if event.starts_enabled()
             || !(1..1 << SETS.len()).contains(&sets)
             || !(LEAST_PERIOD..=MOST_PERIOD).contains(&period)
         {
@@ -85,6 +83,8 @@ impl perf::Pmu for TracePmu {
         hotplug::hold(|held| {
             let mut recordings = self.0.keeper.recordings.lock();
             let sources = &mut *self.0.keeper.commons.sources.lock();
+            // Those that have just been closed must give back their share of the user's limit.
+            recordings.retain(|recording| recording.tend(sources, held));
             recordings.reserve(1, GFP_KERNEL)?;
             let recording = Recording::open(&self.0, sets, period, sources, held)?;
             recordings.push_within_capacity(recording.clone())?;

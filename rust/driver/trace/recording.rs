@@ -265,12 +265,11 @@ impl Recording {
         held: &Held,
     ) -> Result {
         let (id, cpu) = place;
-        if self.budget.pinnable() < growth::LEAST_BLOCKS {
-            return Err(EPERM);
-        }
         let counters = sources.acquire(&|stem| record::selects(self.sets, stem), id, cpu, held)?;
         if counters.is_empty() {
             return Ok(());
+        } else if self.budget.pinnable() < growth::LEAST_BLOCKS {
+            return Err(EPERM);
         }
         let mut offered = KVec::new();
         offered.extend_from_slice(&counters, GFP_KERNEL)?;
