@@ -100,6 +100,13 @@ impl<T: Content> File<T> {
     }
 }
 
+/// Not inlined into other modules, which cannot call our shims.
+#[inline(never)]
+fn is_loading(module: &ThisModule) -> bool {
+    // SAFETY: The pointer is null or a module that is there.
+    unsafe { bindings::shim_module_is_loading(module.as_ptr()) }
+}
+
 struct Operations<M, T>(PhantomData<(M, T)>);
 
 impl<M: ModuleMetadata, T: Content> Operations<M, T> {
@@ -136,8 +143,7 @@ impl<M: ModuleMetadata, T: Content> Operations<M, T> {
     /// Only for debugfs to call, for the file that [`File::new`] created.
     unsafe extern "C" fn open(inode: *mut bindings::inode, file: *mut bindings::file) -> c_int {
         // A module that fails to load is freed whoever holds it, and closing would then call into it.
-        // SAFETY: The module is there for as long as the file is.
-        if unsafe { bindings::shim_module_is_loading(M::THIS_MODULE.as_ptr()) } {
+        if is_loading(&M::THIS_MODULE) {
             return EAGAIN.to_errno();
         }
         // SAFETY: Both are valid, and the inode's private data is our content.
