@@ -4,7 +4,7 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: all module tool demo test clean
+.PHONY: all module tool demo test soak clean
 
 all: module tool
 
@@ -19,6 +19,11 @@ demo:
 
 test:
 	@scripts/test
+
+soak:
+	@scripts/soak $(if $(MINUTES),--minutes "$(MINUTES)") $(if $(SEED),--seed "$(SEED)") \
+		$(if $(OPERATIONS),--operations "$(OPERATIONS)") \
+		$(if $(KERNELS),--kernels "$(KERNELS)") $(if $(PARTS),--parts "$(PARTS)")
 
 # Downloads and kernel metadata stay: other checkouts share them.
 clean:

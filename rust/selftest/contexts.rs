@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Running a function in a real soft interrupt, hard interrupt or NMI on this CPU.
+//! Running a function in a real soft interrupt, hard interrupt or NMI.
 
-use amd_uncore::callchain::{
-    Context,
-    Entry, //
+use amd_uncore::{
+    callchain::{
+        Context,
+        Entry, //
+    },
+    run_on,
+    IrqsOff, //
 };
 use core::{
+    mem,
     ptr,
     sync::atomic::{
         AtomicBool,
@@ -32,6 +37,7 @@ extern "C" {
     fn shim_raise_hardirq();
     fn shim_finish_hardirq();
     fn shim_raise_nmi();
+    fn shim_send_nmi(cpu: c_uint);
     fn shim_register_nmi() -> c_int;
     fn shim_unregister_nmi();
 }
@@ -48,7 +54,7 @@ fn run_job(context: Context) -> bool {
         return false;
     }
     let job = JOBS[context as usize].swap(ptr::null_mut(), SeqCst);
-    // SAFETY: Whoever posted the job is on this CPU, and we have interrupted its wait.
+    // SAFETY: Whoever posted the job keeps it, unused, until this handler has returned.
     unsafe { job.cast::<Job<'_>>().as_mut() }
         .map(|job| job())
         .is_some()
@@ -101,13 +107,32 @@ impl Interrupter {
         unsafe { raise() };
 
         // A soft interrupt runs when the next hard one ends.
-        let began = Instant::<Monotonic>::now();
-        while !posted.load(SeqCst).is_null() && began.elapsed() < Delta::from_secs(2) {
-            kernel::processor::cpu_relax();
-        }
-        let has_run = posted.swap(ptr::null_mut(), SeqCst).is_null();
-        has_run.then_some(()).ok_or(ETIMEDOUT)
+        await_taken(posted)
     }
+
+    /// Runs `job` in an NMI on `cpu`, wherever that CPU happens to be. Sleeps.
+    pub(crate) fn nmi_on(&mut self, cpu: CpuId, mut job: impl FnMut(&IrqsOff) + Send) -> Result {
+        // SAFETY: The token has no bytes, and is true: an NMI has interrupts off.
+        let mut job: Job<'_> = &mut || job(&unsafe { mem::zeroed() });
+        let posted = &JOBS[Context::Nmi as usize];
+        CPU.store(cpu.as_u32(), SeqCst);
+        posted.store((&raw mut job).cast(), SeqCst);
+        // SAFETY: By the type invariant the NMI has its handler.
+        unsafe { shim_send_nmi(cpu.as_u32()) };
+        let taken = await_taken(posted);
+        // The job may still be running. A CPU neither answers nor goes offline inside an NMI.
+        run_on(cpu, |_| ()).and(taken)
+    }
+}
+
+/// Waits for a handler to take the job, or withdraws it.
+fn await_taken(posted: &AtomicPtr<c_void>) -> Result {
+    let began = Instant::<Monotonic>::now();
+    while !posted.load(SeqCst).is_null() && began.elapsed() < Delta::from_secs(2) {
+        kernel::processor::cpu_relax();
+    }
+    let is_taken = posted.swap(ptr::null_mut(), SeqCst).is_null();
+    is_taken.then_some(()).ok_or(ETIMEDOUT)
 }
 
 impl Drop for Interrupter {

@@ -38,6 +38,14 @@ void shim_raise_nmi(void)
 	__apic_send_IPI_mask(cpumask_of(smp_processor_id()), NMI_VECTOR);
 }
 
+void shim_send_nmi(unsigned int cpu)
+{
+	/* Without preemption, a CPU that is online stays so. */
+	guard(preempt)();
+	if (cpu_online(cpu))
+		__apic_send_IPI_mask(cpumask_of(cpu), NMI_VECTOR);
+}
+
 int shim_register_nmi(void)
 {
 	return register_nmi_handler(NMI_LOCAL, selftest_nmi, 0, KBUILD_MODNAME);

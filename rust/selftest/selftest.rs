@@ -4,13 +4,14 @@
 //!
 //! Given a `pmu`, it holds one kernel counter while it is loaded. Reading
 //! `amd_uncore_selftest/counter` in debugfs shows it, and writing 0 or 1 disables or enables it.
-//! The other files there exercise callchain entries.
+//! `nmi` reads it from NMIs, and the other files there exercise callchain entries.
 
 #![deny(unsafe_code)]
 
 mod callchains;
 #[expect(unsafe_code)]
 mod contexts;
+mod nmi;
 
 use amd_uncore::{
     debugfs,
@@ -28,6 +29,7 @@ use kernel::{
     seq_file::SeqFile,
     seq_print,
     str::kstrtobool_bytes,
+    sync::Arc,
     uaccess::UserSliceReader, //
 };
 
@@ -57,7 +59,7 @@ module! {
 }
 
 struct Selftest {
-    _counter: Option<debugfs::File<Client>>,
+    _counter: Option<(debugfs::File<Client>, debugfs::File<nmi::Reader>)>,
     _callchains: callchains::Files,
 }
 
@@ -66,11 +68,14 @@ impl kernel::Module for Selftest {
         let directory = debugfs::Entry::directory(c"amd_uncore_selftest")?;
         let counter = match module_parameters::pmu.value() {
             0 => None,
-            pmu => Some(debugfs::File::new::<Self>(
-                &directory,
-                c"counter",
-                Client::new(pmu)?,
-            )?),
+            pmu => {
+                let client = Client::new(pmu)?;
+                let reader = nmi::Reader::new(client.0.clone());
+                Some((
+                    debugfs::File::new::<Self>(&directory, c"counter", client)?,
+                    debugfs::File::new::<Self>(&directory, c"nmi", reader)?,
+                ))
+            }
         };
         Ok(Self {
             _counter: counter,
@@ -79,7 +84,7 @@ impl kernel::Module for Selftest {
     }
 }
 
-struct Client(KernelCounter);
+struct Client(Arc<KernelCounter>);
 
 impl Client {
     fn new(pmu: u32) -> Result<Self> {
@@ -92,7 +97,7 @@ impl Client {
         let cpu = CpuId::from_u32(module_parameters::cpu.value()).ok_or(ENODEV)?;
         let counter = KernelCounter::new(&attr, cpu)?;
         counter.enable();
-        Ok(Self(counter))
+        Ok(Self(Arc::new(counter, GFP_KERNEL)?))
     }
 }
 

@@ -39,6 +39,7 @@ mod loading;
 mod machines;
 mod overflow;
 mod profiling;
+mod races;
 mod recording;
 mod script;
 mod stat;

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Calls that may well fail, but must do no harm.
+
+use crate::event::Event;
+use crate::machine;
+use crate::recording::{profile_attributes, trace_attributes};
+use crate::Soak;
+use anyhow::{ensure, Result};
+use fastrand::Rng;
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+const FAIL_NTH: &str = "/proc/thread-self/fail-nth";
+const OPENS: usize = 12;
+
+/// Returns an event that would open, on any of our PMUs, and a CPU for it.
+fn valid_event(soak: &mut Soak) -> Result<(perf_event_attr, usize)> {
+    let site = soak.any_site(|_| true)?;
+    let attr = match soak.rng.u8(..4) {
+        0 => trace_attributes()?,
+        1 => profile_attributes(site.kind)?,
+        _ => site.attributes(),
+    };
+    Ok((attr, site.owner()?))
+}
+
+/// Favours the edges, which evenly drawn numbers never reach.
+fn number(rng: &mut Rng) -> u64 {
+    match rng.u8(..6) {
+        0 => rng.u64(..4),
+        1 => 1 << rng.u8(..64),
+        2 => u64::MAX >> rng.u8(..64),
+        3 => rng.u64(..),
+        _ => rng.u64(..) >> rng.u8(32..64),
+    }
+}
+
+fn mutate(attr: &mut perf_event_attr, rng: &mut Rng) {
+    let value = number(rng);
+    match rng.u8(..16) {
+        0 | 1 => attr.config = value,
+        2 => attr.config ^= 1 << rng.u8(..64),
+        3 => attr.__bindgen_anon_3.config1 = value,
+        4 => attr.__bindgen_anon_1.sample_period = value,
+        5 | 6 => attr.sample_type ^= 1 << rng.u8(..26),
+        7 => attr.read_format = rng.u64(..64),
+        8 => attr.sample_max_stack = value as u16,
+        9 => attr.size = rng.u32(..=size_of::<perf_event_attr>() as u32),
+        10..=13 => {
+            let bit = rng.usize(..40);
+            attr._bitfield_1
+                .set_bit(bit, !attr._bitfield_1.get_bit(bit));
+        }
+        _ => {
+            let word = rng.usize(1..size_of::<perf_event_attr>() / 8);
+            // SAFETY: The word is inside the structure, which is aligned and all integers.
+            unsafe { (&raw mut *attr).cast::<u64>().add(word).write(value) };
+        }
+    }
+}
+
+fn control(event: &Event, other: &Event, attr: &perf_event_attr, rng: &mut Rng) {
+    let (mut attr, mut word) = (*attr, [number(rng), 0]);
+    let (request, argument) = match rng.u8(..12) {
+        0..=2 => (abi::ENABLE, rng.u64(..2)),
+        3 => (abi::DISABLE, rng.u64(..2)),
+        4 => (abi::RESET, rng.u64(..2)),
+        5 => (abi::REFRESH, word[0]),
+        6 => (abi::PAUSE_OUTPUT, word[0]),
+        7 => (abi::SET_OUTPUT, other.descriptor() as u64),
+        8 => (abi::PERIOD, &raw mut word as u64),
+        9 => (abi::SET_FILTER, &raw mut word as u64),
+        10 => (abi::ID, &raw mut word as u64),
+        _ => (abi::MODIFY_ATTRIBUTES, &raw mut attr as u64),
+    };
+    // SAFETY: Each request that takes an address gets that of a large enough local.
+    unsafe { libc::ioctl(event.descriptor(), request.into(), argument) };
+}
+
+pub fn calls(soak: &mut Soak) -> Result<()> {
+    let (mut events, mut mappings) = (Vec::<(Event, _, _)>::new(), Vec::new());
+    for _ in 0..OPENS {
+        let (mut attr, cpu) = valid_event(soak)?;
+        let rng = &mut soak.rng;
+        let (mut pid, mut cpu, mut group, mut flags) = (-1, cpu as i32, -1, 0);
+        match (rng.u8(..12), rng.choice(&events)) {
+            (0, _) => pid = 0,
+            (1, _) => cpu = rng.i32(-2..10),
+            (2, _) => flags = rng.u64(..32),
+            (3, _) => (attr.type_, attr.config) = (abi::PERF_TYPE_SOFTWARE, 0),
+            (4..=6, Some((leader, _, its_cpu))) => (group, cpu) = (leader.descriptor(), *its_cpu),
+            (7, Some((leader, its_attr, its_cpu))) => {
+                (group, attr, cpu) = (leader.descriptor(), *its_attr, *its_cpu);
+            }
+            _ => {}
+        }
+        // Only our PMUs are on trial, and a software event is just their company.
+        if attr.type_ != abi::PERF_TYPE_SOFTWARE {
+            (0..rng.u8(..4)).for_each(|_| mutate(&mut attr, rng));
+        }
+        if let Ok(event) = Event::open_raw(attr, pid, cpu, group, flags) {
+            match rng.u8(..3) {
+                0 => mappings.extend(event.map(rng.usize(..5))),
+                1 => mappings.extend(event.map_aux(rng.usize(1..5)).into_iter().flatten()),
+                _ => {}
+            }
+            events.push((event, attr, cpu));
+        }
+        for _ in 0..4 {
+            if let (Some((event, attr, _)), Some((other, ..))) =
+                (rng.choice(&events), rng.choice(&events))
+            {
+                control(event, other, attr, rng);
+                let _ = event.read_words();
+            }
+        }
+    }
+    soak.rng.shuffle(&mut events);
+    soak.rng.shuffle(&mut mappings);
+    Ok(())
+}
+
+pub fn can_fail_allocations() -> bool {
+    Path::new(FAIL_NTH).exists()
+}
+
+/// An open whose Nth allocation fails must say so or get by, and the next must work.
+pub fn fail_allocation(soak: &mut Soak) -> Result<()> {
+    machine::write("/sys/kernel/debug/failslab/ignore-gfp-wait", 0)?;
+    machine::write("/sys/kernel/debug/failslab/verbose", 0)?;
+    let mut fail_nth = File::options().write(true).open(FAIL_NTH)?;
+    let (attr, cpu) = valid_event(soak)?;
+    let bits = soak.rng.u8(1..9);
+    let nth = soak.rng.u32(1..1 << bits).to_string();
+    soak.note(format!("  allocation {nth} of type {}", attr.type_));
+
+    fail_nth.write_all(nth.as_bytes())?;
+    let outcome = Event::open(attr, cpu, None);
+    fail_nth.write_all(b"0")?;
+    let error = outcome.err();
+    ensure!(
+        matches!(error, None | Some(Errno::ENOMEM)),
+        "the open gave {error:?}"
+    );
+    Event::open(attr, cpu, None)?;
+    Ok(())
+}

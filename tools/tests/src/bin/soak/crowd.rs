@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel counter of `amd_uncore_selftest`: on the move, and in a crowd.
+
+use crate::event::Event;
+use crate::hotplug;
+use crate::machine::{self, Kind, Racer, Site};
+use crate::Soak;
+use anyhow::{ensure, Context, Result};
+use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+const COUNTER: &str = "/sys/kernel/debug/amd_uncore_selftest/counter";
+const NMI: &str = "/sys/kernel/debug/amd_uncore_selftest/nmi";
+/// How many reads from NMI a race lasts for.
+const NMI_READS: u64 = 200;
+
+fn load_client(site: &Site) -> Result<()> {
+    let (pmu, config, cpu) = (site.pmu_type, site.config, site.owner()?);
+    machine::run(&format!(
+        "modprobe amd_uncore_selftest pmu={pmu} config={config} cpu={cpu}"
+    ))
+}
+
+fn unload_client() -> Result<()> {
+    machine::run("rmmod amd_uncore_selftest")
+}
+
+/// Returns the number after `name` in a file.
+fn field(path: &str, name: &str) -> Result<u64> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
+    let value = text
+        .split_whitespace()
+        .skip_while(|&word| word != name)
+        .nth(1);
+    Ok(value
+        .with_context(|| format!("{path} has no {name}"))?
+        .parse()?)
+}
+
+pub fn move_kernel_counter(soak: &mut Soak) -> Result<()> {
+    let site = soak.any_site(hotplug::can_lose_any_cpu)?;
+    load_client(&site)?;
+    let mut expected = 0;
+    for is_enabled in [true, false] {
+        machine::write(COUNTER, u8::from(is_enabled))?;
+        let owner = site.owner()?;
+        let traffic =
+            machine::under_traffic(&[site.signal], || soak.machine.set_online(owner, false))?;
+        site.signal.inject(1000)?;
+        expected += u64::from(is_enabled) * (traffic + 1000);
+        let count = field(COUNTER, "read")?;
+        ensure!(
+            count == expected,
+            "read {count}, not {expected} (enabled: {is_enabled})"
+        );
+        hotplug::restore(soak)?;
+    }
+    unload_client()
+}
+
+/// An event whose count cannot be known, only bounded.
+struct Contender {
+    event: Event,
+    /// No more than had been injected when it was opened.
+    since: u64,
+    count: u64,
+}
+
+/// How much has been injected: at least `done`, and at most `begun`.
+#[derive(Default)]
+struct Injected {
+    begun: AtomicU64,
+    done: AtomicU64,
+}
+
+impl Contender {
+    fn open(site: &Site, injected: &Injected) -> Result<Self> {
+        let since = injected.done.load(SeqCst);
+        Ok(Self {
+            event: site.count()?,
+            since,
+            count: 0,
+        })
+    }
+
+    fn act(&mut self, site: &Site, injected: &Injected, rng: &mut fastrand::Rng) -> Result<()> {
+        match rng.u8(..8) {
+            0 => *self = Self::open(site, injected)?,
+            1 | 2 => self.event.disable()?,
+            _ => self.event.enable()?,
+        }
+        let count = self.event.read()?.count;
+        let bounds = self.count..=injected.begun.load(SeqCst) - self.since;
+        ensure!(bounds.contains(&count), "read {count}, not {bounds:?}");
+        self.count = count;
+        Ok(())
+    }
+}
+
+/// Twice as many events as counters race, and must then still share every counter out.
+pub fn race(soak: &mut Soak) -> Result<()> {
+    let site = &soak.any_site(|site| site.kind == Kind::Cache)?;
+    let injected = &Injected::default();
+    load_client(site)?;
+    let contenders = (1..2 * site.counters).map(|_| Contender::open(site, injected));
+    let mut contenders = contenders.collect::<Result<Vec<_>>>()?;
+
+    let mut racers: Vec<Racer<'_>> = vec![Box::new(|| {
+        // Large, so that the registers wrap now and then.
+        let step = (1 << 38) + 1;
+        injected.begun.fetch_add(step, SeqCst);
+        site.signal.inject(step)?;
+        injected.done.fetch_add(step, SeqCst);
+        Ok(())
+    })];
+    for share in contenders.chunks_mut(4) {
+        let mut rng = soak.rng.fork();
+        racers.push(Box::new(move || {
+            share[rng.usize(..share.len())].act(site, injected, &mut rng)
+        }));
+    }
+    machine::while_racing(racers, || {
+        machine::until("reads from NMI", || {
+            machine::write(NMI, 10)?;
+            Ok(field(NMI, "reads")? >= NMI_READS)
+        })
+    })?;
+    let (backwards, highest) = (field(NMI, "backwards")?, field(NMI, "highest")?);
+    ensure!(backwards == 0, "{backwards} reads from NMI went backwards");
+    let bounds = highest..=injected.done.load(SeqCst);
+    let count = field(COUNTER, "read")?;
+    ensure!(
+        bounds.contains(&count),
+        "the kernel read {count}, not {bounds:?}"
+    );
+
+    check_shares(site, &contenders)?;
+    unload_client()
+}
+
+fn check_shares(site: &Site, contenders: &[Contender]) -> Result<()> {
+    for Contender { event, .. } in contenders {
+        event.disable()?;
+        event.enable()?;
+    }
+    // From any other CPU, an injection could fall in the middle of a rotation.
+    machine::run_on(site.owner()?)?;
+    let sum = || -> Result<u64> {
+        let counts = contenders
+            .iter()
+            .map(|contender| Ok(contender.event.read()?.count));
+        counts.chain([field(COUNTER, "read")]).sum()
+    };
+    let (before, step) = (sum()?, 1_000_003);
+    site.signal.inject(step)?;
+    let (counted, expected) = (sum()?.wrapping_sub(before), site.counters as u64 * step);
+    ensure!(
+        counted == expected,
+        "the events counted {counted} in all, not {expected}"
+    );
+    machine::run_anywhere()
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module leaves and returns.
+
+use crate::event::Event;
+use crate::machine::{self, Kind, Racer, FAST_TIMER, PROFILE, TRACE};
+use crate::recording::{profile_attributes, trace_attributes};
+use crate::Soak;
+use anyhow::{ensure, Result};
+use std::thread;
+use std::time::Duration;
+
+fn check_counting(soak: &mut Soak) -> Result<()> {
+    soak.machine.check_owners()?;
+    let site = soak.any_site(|_| true)?;
+    let event = site.count()?;
+    site.signal.inject(9)?;
+    // Its timer is to be running when it is closed.
+    thread::sleep(Duration::from_millis(3));
+    let count = event.read()?.count;
+    ensure!(count == 9, "read {count}, not 9");
+    Ok(())
+}
+
+fn check_unloaded(soak: &Soak) -> Result<()> {
+    let counting = soak.machine.sites.iter().map(|site| site.pmu.as_str());
+    for pmu in counting.chain([TRACE, PROFILE]) {
+        ensure!(!machine::has_pmu(pmu), "{pmu} outlived the module");
+    }
+    Ok(())
+}
+
+pub fn cycle(soak: &mut Soak) -> Result<()> {
+    soak.machine.reload(FAST_TIMER)?;
+    check_counting(soak)?;
+    machine::unload()?;
+    check_unloaded(soak)?;
+    soak.machine.load("")
+}
+
+pub fn race_unload(soak: &mut Soak) -> Result<()> {
+    let site = soak.any_site(|_| true)?;
+    let cpu = site.owner()?;
+    let targets = [
+        site.attributes(),
+        trace_attributes()?,
+        profile_attributes(Kind::Cache)?,
+    ];
+    let racers = targets.map(|attr| -> Racer<'_> {
+        let (mut rng, mut rest) = (soak.rng.fork(), 1);
+        Box::new(move || {
+            if let Ok(event) = Event::open(attr, cpu, None) {
+                event.enable()?;
+                event.read()?;
+                drop(event);
+                // Ever longer, so that the module is sure to be free at some time.
+                rest += rest / 2 + 1;
+                thread::sleep(Duration::from_millis(rng.u64(..rest)));
+            }
+            Ok(())
+        })
+    });
+    let head_start = Duration::from_millis(soak.rng.u64(..50));
+    machine::while_racing(racers.into(), || {
+        thread::sleep(head_start);
+        machine::unload()
+    })?;
+    check_unloaded(soak)?;
+    soak.machine.load("")?;
+    check_counting(soak)
+}

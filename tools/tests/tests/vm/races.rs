@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Each scenario of the soak, briefly, on the kernel that would notice a fault.
+
+use std::time::Duration;
+use vm_tests::Guest;
+
+const SCENARIOS: [&str; 6] = [
+    "migrate=2 huge-step=10 hotplug=4 domain open-race kernel-counter",
+    "timer crowd saturate",
+    "record kill-reader mapping profile=2",
+    "arbitrary=4 fail-nth=8",
+    "load unload-race",
+    "mix=500",
+];
+
+/// One test, because a search for leaks takes longer than most scenarios.
+#[test]
+fn races_leave_exact_counts_and_no_leak() {
+    let mut guest = vm_tests::debug().guest();
+    for scenarios in SCENARIOS {
+        succeed(&mut guest, &format!("soak --seed 1 {scenarios}"));
+    }
+    uncore_marks_a_gap_and_resumes(&mut guest);
+    guest.assert_no_leak();
+}
+
+fn succeed(guest: &mut Guest, text: &str) {
+    let output = guest.run_within(text, Duration::from_secs(600));
+    assert_eq!(output.status, 0, "{}", output.text);
+}
+
+/// The last L3 leaves and returns under `uncore stat`, which runs under `uncore record`.
+fn uncore_marks_a_gap_and_resumes(guest: &mut Guest) {
+    succeed(
+        guest,
+        r#"cat >/tmp/workload <<'END'
+        online() { for cpu in 6 7; do echo $1 >/sys/devices/system/cpu/cpu$cpu/online; done; }
+        latest() { until grep ,l3.3, /tmp/stat | tail -n 1 | grep -q "$1"; do sleep 0.2; done; }
+        model inject l3-miss 1 --cpu 6
+        until grep -q l3.3,l3_misses,1, /tmp/stat; do sleep 0.2; done
+        online 0; latest misses,,
+        model inject l3-miss 20 --cpu 6
+        online 1; latest 'misses,[0-9]'; sleep 1
+        model inject l3-miss 300 --cpu 6
+END
+        taskset -c 0-3 uncore record -I 50ms -o /tmp/recording -- \
+            uncore stat --csv -m l3_misses --per l3 -I 300ms -o /tmp/stat -- bash -e /tmp/workload"#,
+    );
+    let rows = guest.sh("grep ,l3.3, /tmp/stat | cut -d, -f4 | uniq | grep -vx 0");
+    assert_eq!(rows.lines().collect::<Vec<_>>(), ["1", "", "300"]);
+
+    let digits = guest.sh_quietly("xxd -p -c 1 /tmp/recording");
+    let bytes = digits
+        .lines()
+        .map(|byte| u8::from_str_radix(byte, 16).unwrap());
+    let bytes: Vec<_> = bytes.collect();
+    let mut timeline = uncore::recording::Timeline::new(&bytes[..]).unwrap();
+    let summary = uncore::recording::summary::Summary::of(&mut timeline).unwrap();
+    let rows = uncore::rows(&summary.totals, &Default::default(), &[uncore::Per::L3]);
+    let misses = |l3| {
+        let name = format!("l3.{l3} l3_misses");
+        let row = rows
+            .iter()
+            .find(|row| format!("{} {}", row.scope, row.metric) == name);
+        row.map(|row| (row.value, row.gap)).unwrap()
+    };
+    assert_eq!(misses(3), (Some(uncore::Value::Count(301)), true));
+    assert_eq!(misses(2), (Some(uncore::Value::Count(0)), false));
+}
