@@ -211,4 +211,11 @@ pub static SCENARIOS: &[Scenario] = &[
         counting::saturate,
         "saturate a memory controller's counter",
     ),
+    scenario(
+        "distant-reader",
+        0,
+        Needs::Solitude,
+        counting::read_from_afar,
+        "huge steps, read away from the owner (not in the mix)",
+    ),
 ];
