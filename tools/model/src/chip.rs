@@ -15,7 +15,7 @@ const LOG_LIMIT: usize = 16384;
 
 /// A kind of counter block.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Block {
+pub enum Block {
     Fabric,
     Cache,
     Umc,
@@ -78,6 +78,17 @@ struct Counter {
     count: u64,
 }
 
+/// How the registers of a block misbehave, as they can under a hypervisor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// Every access raises an exception.
+    Traps,
+    /// Only RDPMC does.
+    RdpmcTraps,
+    IgnoresWrites,
+    IgnoresCountWrites,
+}
+
 /// An access that the chip would not allow.
 #[derive(Debug)]
 pub struct Violation(String);
@@ -99,6 +110,10 @@ pub struct Chip {
     pub topology: Topology,
     /// Indexed by block, domain and counter.
     banks: [Vec<Vec<Counter>>; 3],
+    /// Each with the block and the domain that has it.
+    faults: Vec<(Block, usize, Fault)>,
+    /// The next CPU that starts is waking from a suspend.
+    pub will_sleep: bool,
     pub register_reads: u64,
     pub register_writes: u64,
     log: Vec<String>,
@@ -130,6 +145,8 @@ impl Chip {
             machine,
             topology,
             banks,
+            faults: Vec::new(),
+            will_sleep: false,
             register_reads: 0,
             register_writes: 0,
             log: Vec::new(),
@@ -156,6 +173,57 @@ impl Chip {
         Violation(format!(
             "CPU {cpu}: {access}: no {name} counter {index}; the chip has {count}"
         ))
+    }
+
+    /// Gives a block in `cpu`'s domain a fault, or none.
+    pub fn set_fault(&mut self, block: Block, cpu: usize, fault: Option<Fault>) {
+        let domain = block.domain(&self.topology.cpus[cpu]);
+        self.faults.retain(|it| (it.0, it.1) != (block, domain));
+        self.faults
+            .extend(fault.map(|fault| (block, domain, fault)));
+    }
+
+    fn fault(&self, block: Block, cpu: usize) -> Option<Fault> {
+        let place = (block, block.domain(&self.topology.cpus[cpu]));
+        let found = self.faults.iter().find(|it| (it.0, it.1) == place);
+        found.map(|it| it.2)
+    }
+
+    /// Returns whether an access to `msr` is to raise an exception instead of being served.
+    pub fn msr_traps(&mut self, cpu: usize, msr: u32) -> bool {
+        let place = self.locate(cpu, msr);
+        place.is_some_and(|(block, _)| self.fault(block, cpu) == Some(Fault::Traps))
+    }
+
+    /// Does the same for RDPMC.
+    pub fn pmc_traps(&self, cpu: usize, selector: u32) -> bool {
+        let fault = pmc(selector).and_then(|(block, _)| self.fault(block, cpu));
+        matches!(fault, Some(Fault::Traps | Fault::RdpmcTraps))
+    }
+
+    /// Clears every register, as losing power does, if a sleep has been announced.
+    pub fn note_cpu_start(&mut self) {
+        if std::mem::take(&mut self.will_sleep) {
+            let banks = self.banks.iter_mut().flatten();
+            banks.for_each(|bank| bank.fill(Counter::default()));
+        }
+    }
+
+    /// Leaves every counter enabled and nearly full, as a kernel that crashed might.
+    pub fn leave_running(&mut self) {
+        for block in Block::ALL {
+            let event = match block {
+                Block::Umc => 0x0a,
+                Block::Fabric => 0xfe1f,
+                Block::Cache => 0xff04,
+            };
+            for bank in &mut self.banks[block as usize] {
+                bank.fill(Counter {
+                    control: block.enable() | event,
+                    count: COUNT_MASK - 2,
+                });
+            }
+        }
     }
 
     /// Serves RDMSR, or returns `None` if the register is not the uncore's.
@@ -195,6 +263,11 @@ impl Chip {
             )));
         }
 
+        match self.fault(block, cpu) {
+            Some(Fault::IgnoresWrites) => return Ok(false),
+            Some(Fault::IgnoresCountWrites) if !is_control => return Ok(false),
+            _ => {}
+        }
         if !is_control {
             self.bank(block, cpu)[index].count = value;
             return Ok(false);
@@ -214,17 +287,8 @@ impl Chip {
     /// Serves RDPMC. The machine has no core counters, so all others are bad.
     pub fn read_pmc(&mut self, cpu: usize, selector: u32) -> Result<u64, Violation> {
         let access = || format!("RDPMC {selector:#x}");
-        let (block, index) = match selector as usize {
-            n @ 6..=9 => (Block::Fabric, n - 6),
-            n @ 10..=15 => (Block::Cache, n - 10),
-            n @ 16.. => (Block::Fabric, n - 12),
-            _ => {
-                return Err(Violation(format!(
-                    "CPU {cpu}: {}: no core counters",
-                    access()
-                )))
-            }
-        };
+        let no_such = || Violation(format!("CPU {cpu}: {}: no core counters", access()));
+        let (block, index) = pmc(selector).ok_or_else(no_such)?;
         self.register_reads += 1;
         match self.bank(block, cpu).get(index) {
             Some(counter) => Ok(counter.count),
@@ -313,6 +377,16 @@ impl Chip {
             std::mem::take(&mut self.log).concat(),
             std::mem::take(&mut self.unlogged),
         )
+    }
+}
+
+/// Returns the block and the counter that an RDPMC selector stands for.
+fn pmc(selector: u32) -> Option<(Block, usize)> {
+    match selector as usize {
+        n @ 6..=9 => Some((Block::Fabric, n - 6)),
+        n @ 10..=15 => Some((Block::Cache, n - 10)),
+        n @ 16.. => Some((Block::Fabric, n - 12)),
+        _ => None,
     }
 }
 

@@ -2,7 +2,7 @@
 
 //! The commands that the guest's `model` program hands to the plugin.
 
-use crate::chip::Chip;
+use crate::chip::{Block, Chip, Fault};
 use crate::events::{Cache, Dram, Kind, Signal};
 use crate::parse;
 use anyhow::{bail, ensure, Result};
@@ -44,6 +44,18 @@ pub fn run(chip: &mut Chip, words: &[&str], instructions: u64) -> Reply {
             Ok(()) => Reply::Done(String::new()),
             Err(error) => Reply::Refused(error.to_string()),
         },
+        ["fault", rest @ ..] => match fault(chip, rest) {
+            Ok(()) => Reply::Done(String::new()),
+            Err(error) => Reply::Refused(error.to_string()),
+        },
+        ["leftover"] => {
+            chip.leave_running();
+            Reply::Done(String::new())
+        }
+        ["sleep"] => {
+            chip.will_sleep = true;
+            Reply::Done(String::new())
+        }
         ["stats"] => Reply::Done(format!(
             "register_reads {}\nregister_writes {}\ninstructions {instructions}\n",
             chip.register_reads, chip.register_writes
@@ -55,6 +67,33 @@ pub fn run(chip: &mut Chip, words: &[&str], instructions: u64) -> Reply {
         },
         _ => Reply::Refused(format!("cannot do '{}'; see model --help", words.join(" "))),
     }
+}
+
+fn fault(chip: &mut Chip, words: &[&str]) -> Result<()> {
+    let (block, fault, cpu) = match words {
+        [block, fault] => (block, fault, "0"),
+        [block, fault, "--cpu", cpu] => (block, fault, *cpu),
+        _ => bail!("fault takes a block and a fault, as in: model fault umc trap --cpu 4"),
+    };
+    let blocks = [
+        ("df", Block::Fabric),
+        ("l3", Block::Cache),
+        ("umc", Block::Umc),
+    ];
+    let faults = [
+        ("none", None),
+        ("trap", Some(Fault::Traps)),
+        ("trap-rdpmc", Some(Fault::RdpmcTraps)),
+        ("ignore", Some(Fault::IgnoresWrites)),
+        ("ignore-count", Some(Fault::IgnoresCountWrites)),
+    ];
+    let cpu = parse::bounded("--cpu", cpu, 0, chip.topology.cpus.len() as u32 - 1)?;
+    let (block, fault) = (
+        parse::choice("block", block, &blocks)?,
+        parse::choice("fault", fault, &faults)?,
+    );
+    chip.set_fault(block, cpu as usize, fault);
+    Ok(())
 }
 
 fn inject(chip: &mut Chip, words: &[&str]) -> Result<()> {

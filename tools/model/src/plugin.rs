@@ -123,8 +123,8 @@ unsafe extern "C" fn on_translation(block: Handle, watch_memory: usize) {
             let opcode = escaped_opcode(&bytes[..size]);
             let ends_block = usize::from(index + 1 == length);
             match opcode {
-                Some(0x30) => hook(before_wrmsr, READS_REGISTERS, 0),
-                Some(0x32) => hook(before_rdmsr, READS_REGISTERS, ends_block),
+                Some(0x30) => hook(before_wrmsr, WRITES_REGISTERS, 0),
+                Some(0x32) => hook(before_rdmsr, WRITES_REGISTERS, ends_block),
                 Some(0x33) => {
                     let offset = qemu_plugin_insn_vaddr(instruction) as usize % 4096;
                     hook(instead_of_rdpmc, WRITES_PC, offset + size)

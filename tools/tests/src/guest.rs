@@ -84,7 +84,8 @@ impl Guest {
     /// Fails if the debug kernel has leaked memory. It takes over five seconds.
     #[track_caller]
     pub fn assert_no_leak(&mut self) {
-        self.sh("leaks");
+        // A stale pointer in the module's own memory could hide a leak.
+        self.sh("until rmmod amd_uncore_rs; do sleep 0.5; done; leaks; modprobe amd_uncore_rs");
     }
 
     /// Returns the kernel's log up to the first test. `dmesg` has only this test's.

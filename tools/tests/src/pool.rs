@@ -6,8 +6,12 @@ use crate::vm::Vm;
 use crate::Config;
 use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
 
-/// An idle guest costs only memory, about 400 MiB.
-const MOST_IDLE: usize = 8;
+/// An idle guest costs only memory, about 400 MiB, so they may have half of the host's.
+fn most_idle() -> usize {
+    // SAFETY: `sysconf` takes no pointers.
+    let bytes = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
+    (bytes as usize / (800 << 20)).max(2)
+}
 
 struct Pool {
     /// The least recently used comes first.
@@ -56,7 +60,7 @@ impl Turn {
         vm.freeze(true);
         let mut pool = lock();
         pool.idle.push((self.0.clone(), vm));
-        if pool.idle.len() > MOST_IDLE {
+        if pool.idle.len() > most_idle() {
             pool.idle.remove(0);
         }
     }

@@ -13,6 +13,8 @@ const USAGE: &str = "\
 usage: model inject KIND COUNT [--cpu N] [--channel N] [--slice N] [--remote] [--write]
        model burst MICROSECONDS KIND COUNT [OPTION...]
        model stream SIZE [--write] [--cpu N]
+       model fault df|l3|umc none|trap|trap-rdpmc|ignore|ignore-count [--cpu N]
+       model leftover | sleep
        model stats | registers | writes
 
 KIND: dram-read dram-write dram-activate dram-precharge umc-clock umc-data-slots

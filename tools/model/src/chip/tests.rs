@@ -177,3 +177,34 @@ fn only_misses_reach_the_dram_that_holds_the_line() {
         (0, 8192)
     );
 }
+
+#[test]
+fn a_fault_is_one_blocks_in_one_domain() {
+    let mut chip = chip("genoa", &[]);
+    run(&mut chip, "fault df trap --cpu 4");
+    run(&mut chip, "fault umc ignore-count");
+    let traps = [(4, DF), (0, DF), (4, L3)].map(|(cpu, msr)| chip.msr_traps(cpu, msr));
+    assert_eq!(traps, [true, false, false]);
+    assert!(chip.pmc_traps(5, 6) && !chip.pmc_traps(5, 10));
+
+    for (cpu, kept) in [(0, 0), (4, 9)] {
+        assert!(chip.write_msr(cpu, UMC, UMC_READS).unwrap());
+        chip.write_msr(cpu, UMC + 1, 9).unwrap();
+        assert_eq!(count(&mut chip, cpu, UMC), kept);
+    }
+    run(&mut chip, "fault df none --cpu 7");
+    assert!(!chip.msr_traps(4, DF));
+}
+
+#[test]
+fn leftover_counters_count_until_a_sleep() {
+    let mut chip = chip("genoa", &[]);
+    run(&mut chip, "leftover");
+    chip.note_cpu_start();
+    inject(&mut chip, "dram-read 1 --channel 0");
+    assert_eq!(count(&mut chip, 0, UMC), COUNT_MASK - 1);
+    run(&mut chip, "sleep");
+    chip.note_cpu_start();
+    inject(&mut chip, "dram-read 1 --channel 0");
+    assert_eq!(count(&mut chip, 0, UMC), 0);
+}

@@ -19,6 +19,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
 const CR4_PCE: u64 = 1 << 8;
+/// An x2APIC register that does not exist, and on which TCG raises #GP.
+const TRAPPING_MSR: u32 = 0x8ff;
+/// A CPU writes this as it starts.
+const EFER: u32 = 0xc000_0080;
 
 static MODEL: OnceLock<Model> = OnceLock::new();
 
@@ -69,9 +73,17 @@ impl Registers {
 
 /// A result to put in place once QEMU has run the instruction.
 enum Answer {
-    Cpuid { leaf: u32, subleaf: u32 },
-    Hypercall { status: u8, length: u32 },
+    Cpuid {
+        leaf: u32,
+        subleaf: u32,
+    },
+    Hypercall {
+        status: u8,
+        length: u32,
+    },
     Msr(u64),
+    /// ECX as it was before [`TRAPPING_MSR`] took its place.
+    Ecx(u32),
 }
 
 pub struct Model {
@@ -198,6 +210,7 @@ impl Model {
         let registers = self.registers();
         match answer {
             Answer::Msr(value) => registers.set_edx_eax(value),
+            Answer::Ecx(value) => registers.general[2].set(value),
             Answer::Hypercall { status, length } => {
                 registers.set_general([status.into(), 0, length, hypercall::MAGIC])
             }
@@ -246,10 +259,18 @@ impl Model {
         }
     }
 
-    /// Returns the MSR in ECX if the uncore may own it and QEMU will not fault.
+    /// Returns the MSR in ECX if the uncore may own it and QEMU will not fault. If it is one that
+    /// should, it makes QEMU do so.
     fn uncore_msr(&self) -> Option<u32> {
         let registers = self.registers();
-        Some(registers.ecx()).filter(|&msr| chip::may_be_uncore(msr) && registers.privileged())
+        let msr = Some(registers.ecx());
+        let msr = msr.filter(|&msr| chip::may_be_uncore(msr) && registers.privileged())?;
+        if !self.chip().msr_traps(self.cpu(), msr) {
+            return Some(msr);
+        }
+        registers.general[2].set(TRAPPING_MSR);
+        self.owe(Answer::Ecx(msr), true);
+        None
     }
 
     pub fn rdmsr(&self, ends_block: bool) {
@@ -263,6 +284,9 @@ impl Model {
 
     /// Serves WRMSR, and says whether it is now time to watch memory.
     pub fn wrmsr(&self) -> bool {
+        if self.registers().ecx() == EFER {
+            self.chip().note_cpu_start();
+        }
         let Some(msr) = self.uncore_msr() else {
             return false;
         };
@@ -275,6 +299,7 @@ impl Model {
     pub fn rdpmc(&self) -> bool {
         let registers = self.registers();
         let permitted = registers.privileged() || registers.cr4.get() & CR4_PCE != 0;
+        let permitted = permitted && !self.chip().pmc_traps(self.cpu(), registers.ecx());
         if permitted {
             let outcome = self.chip().read_pmc(self.cpu(), registers.ecx());
             registers.set_edx_eax(self.allow(outcome));

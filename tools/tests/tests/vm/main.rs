@@ -43,5 +43,6 @@ mod races;
 mod recording;
 mod script;
 mod stat;
+mod survival;
 mod sysfs;
 mod traffic;

@@ -7,6 +7,7 @@ mod arbitrary;
 mod counting;
 mod crowd;
 mod event;
+mod hardware;
 mod hotplug;
 mod machine;
 mod module;

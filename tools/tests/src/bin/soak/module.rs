@@ -10,7 +10,7 @@ use anyhow::{ensure, Result};
 use std::thread;
 use std::time::Duration;
 
-fn check_counting(soak: &mut Soak) -> Result<()> {
+pub fn check_counting(soak: &mut Soak) -> Result<()> {
     soak.machine.check_owners()?;
     let site = soak.any_site(|_| true)?;
     let event = site.count()?;

@@ -2,7 +2,7 @@
 
 //! The kinds of operation, and how often the mix draws each.
 
-use crate::{arbitrary, counting, crowd, hotplug, module, recording, Soak};
+use crate::{arbitrary, counting, crowd, hardware, hotplug, module, recording, Soak};
 use anyhow::Result;
 
 /// What must be arranged for a scenario. Each includes those before it.
@@ -203,6 +203,20 @@ pub static SCENARIOS: &[Scenario] = &[
         Needs::Solitude,
         module::race_unload,
         "unload while threads open events",
+    ),
+    scenario(
+        "suspend",
+        1,
+        Needs::Solitude,
+        hardware::suspend,
+        "suspend, and lose the registers",
+    ),
+    scenario(
+        "broken",
+        1,
+        Needs::Solitude,
+        hardware::load_on_broken_registers,
+        "load on broken, then on busy registers",
     ),
     scenario(
         "saturate",

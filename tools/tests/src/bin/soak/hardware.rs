@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The registers are reset, left running or broken.
+
+use crate::machine::{self, Kind};
+use crate::Soak;
+use anyhow::{ensure, Result};
+
+/// Goes through the whole of a suspend but for the firmware's part, which the model stands in for.
+pub fn suspend(soak: &mut Soak) -> Result<()> {
+    let site = soak.any_site(|site| site.cpus.contains(&0))?;
+    let event = site.count()?;
+    site.signal.inject(5000)?;
+    machine::write("/sys/module/suspend/parameters/pm_test_delay", 0)?;
+    machine::write("/sys/power/pm_test", "core")?;
+    machine::model("sleep")?;
+    machine::write("/sys/power/state", "mem")?;
+    site.signal.inject(21)?;
+    let count = event.read()?.count;
+    ensure!(count == 5021, "read {count}, not 5021");
+    soak.machine.check_owners()
+}
+
+pub fn load_on_broken_registers(soak: &mut Soak) -> Result<()> {
+    let site = soak.any_site(|_| true)?;
+    let block = match site.kind {
+        Kind::Fabric => "df",
+        Kind::Cache => "l3",
+        Kind::Controller => "umc",
+    };
+    let cpu = site.owner()?;
+    let set_fault = |fault| machine::model(&format!("fault {block} {fault} --cpu {cpu}"));
+    machine::unload()?;
+    set_fault(["trap", "ignore", "ignore-count"][soak.rng.usize(..3)])?;
+    machine::run("modprobe amd_uncore_rs")?;
+    ensure!(!machine::has_pmu(&site.pmu), "{} is offered", site.pmu);
+    machine::unload()?;
+    set_fault("none")?;
+    machine::model("leftover")?;
+    soak.machine.load("")?;
+    crate::module::check_counting(soak)
+}
