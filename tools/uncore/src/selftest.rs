@@ -4,9 +4,11 @@
 
 mod buffer;
 mod check;
+mod latency;
 
 pub use buffer::Stream;
 pub use check::{Check, Verdict, TOLERANCE};
+pub use latency::{latencies, Latency};
 
 use crate::crew::Crew;
 use crate::group::Group;

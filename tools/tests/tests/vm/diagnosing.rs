@@ -70,7 +70,8 @@ fn held_counters_are_named() {
     guest.check(&format!(
         "{}shell (uncore doctor || true) | grep 'amd_umc has no counter free'
          shell (uncore doctor || true) | grep 'amd_umc_0 .* 3 .* user .*perf-calls'
-         shell (uncore selftest --size 2M || true) | grep 'not counted'",
+         shell (uncore selftest --size 2M || true) | grep 'not counted'
+         shell (uncore selftest --size 2M || true) | grep 'amd_umc_0 .* not measured: .* busy'",
         hold.collect::<String>()
     ));
 }
@@ -110,6 +111,19 @@ fn selftest_passes_on_zen_3_and_keeps_to_its_cpus() {
         0,
         &phrases,
     );
+}
+
+#[test]
+fn selftest_times_a_register_of_each_kind_and_says_that_it_is_emulated() {
+    // Time follows instructions here, so the host's load cannot drown the figures.
+    let config = Config::new("genoa", Driver::Rust).with("--accel", "icount");
+    let config = config.with("--set", "cores_per_l3=1");
+    let mut guest = config.with("--set", "l3_per_node=1").guest();
+    let text = says(&mut guest, "uncore selftest --size 2M", 1, &["emulated"]);
+    for kind in ["fabric (amd_df", "cache (amd_l3", "controller (amd_umc_0"] {
+        let line = text.lines().find(|line| line.contains(kind));
+        assert!(line.is_some_and(|line| line.ends_with(" ns")), "{text}");
+    }
 }
 
 #[test]

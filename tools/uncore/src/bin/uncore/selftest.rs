@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use uncore::doctor::{Facts, Processor};
 use uncore::machine::cpuid;
-use uncore::selftest::{Check, Outcome, Selftest, Tested, Verdict};
+use uncore::selftest::{latencies, Check, Latency, Outcome, Selftest, Tested, Verdict};
 use uncore::selftest::{CACHES_PER_BUFFER, PASSES, TOLERANCE};
 use uncore::Machine;
 use uncore_hw::part::PERFMON_LEAF;
@@ -54,6 +54,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             )?;
         }
     }
+    describe_latencies(&mut report, &latencies(&machine))?;
+
     let worst = checks.iter().map(|check| check.verdict).max();
     let (percent, sockets) = (TOLERANCE * 100.0, machine.sockets().len());
     let conclusion = match worst {
@@ -92,6 +94,25 @@ fn describe_machine(report: &mut String) -> fmt::Result {
     writeln!(report, "Kernel:    {}", facts.release)?;
     writeln!(report, "Driver:    {}", facts.driver)?;
     writeln!(report, "Version:   uncore {}", env!("CARGO_PKG_VERSION"))
+}
+
+fn describe_latencies(report: &mut String, latencies: &[Latency]) -> fmt::Result {
+    writeln!(report, "\nTime to read one register, for information:")?;
+    for latency in latencies {
+        let figure = match &latency.nanoseconds {
+            Ok(nanoseconds) => format!("{nanoseconds:.0} ns"),
+            Err(why) => format!("not measured: {why:#}"),
+        };
+        let (kind, pmu, cpu) = (latency.kind, &latency.site.pmu.name, latency.site.cpu);
+        writeln!(report, "{kind} ({pmu} on CPU {cpu}): {figure}")?;
+    }
+    if Processor::this().hypervisor {
+        writeln!(
+            report,
+            "This is a virtual machine: the times are emulated, not the hardware's."
+        )?;
+    }
+    Ok(())
 }
 
 fn percent(share: Option<f64>) -> String {
