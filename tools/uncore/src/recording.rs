@@ -6,6 +6,7 @@
 //! [`Timeline`] puts the entries of all domains together. Each works in constant memory.
 
 pub mod file;
+mod lane_map;
 pub mod summary;
 mod tap;
 mod timeline;

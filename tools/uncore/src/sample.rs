@@ -55,6 +55,7 @@ impl Measured {
 }
 
 impl std::ops::AddAssign for Measured {
+    #[inline]
     fn add_assign(&mut self, later: Self) {
         self.count = self.count.saturating_add(later.count);
         self.enabled = self.enabled.saturating_add(later.enabled);

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 use uncore::machine::Domain;
 use uncore::plan::{Probe, Quantity};
 use uncore::recording::file::{Closing, Entry, Header, Reader, Step, Writer};
-use uncore::recording::summary::{bursts, Summary};
+use uncore::recording::summary::{bursts, Summary, BURSTS};
 use uncore::recording::Timeline;
 use uncore::Scope;
 
@@ -180,6 +180,53 @@ fn jitter_makes_no_false_peak_and_bursts_are_ranked() {
         .map(|burst| (burst.start + 500_000) / 1_000_000)
         .collect();
     assert_eq!(starts, [10, 50]);
+}
+
+#[test]
+fn one_pass_finds_the_bursts_that_two_do() {
+    let mut answered = 0;
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut total, mut level, grain) = (0, 100, [1, 50][seed as usize % 2]);
+        let samples = (1..600).map(|period| {
+            if random.u8(..10) == 0 {
+                level = 100 << random.u32(..1 + seed as u32 % 9);
+            }
+            total += random.u64(..2 * level) / grain * grain;
+            (period * PERIOD, total)
+        });
+        let mut entries = made_up(&[samples.collect()]);
+        for entry in &mut entries {
+            match (entry, random.u8(..50)) {
+                (Entry::Step(step), 0) => step.blind = PERIOD,
+                (Entry::Step(step), 1) => step.waited = vec![PERIOD / 3],
+                _ => {}
+            }
+        }
+        let summary = summary_of(&entries).unwrap();
+        let Some(found) = summary.bursts else {
+            continue;
+        };
+        let threshold = summary.bandwidth[&Scope::System].burst_threshold();
+        let bytes = encode(&entries);
+        let expected = bursts(&mut Timeline::new(&bytes[..]).unwrap(), threshold, BURSTS).unwrap();
+        let [found, expected] = [found, expected].map(|all| {
+            let all = all.into_iter();
+            Vec::from_iter(all.map(|it| (it.start, it.end, it.bytes as f32, it.rate, it.scaled)))
+        });
+        assert_eq!(found, expected, "seed {seed}");
+        answered += usize::from(found.len() == BURSTS);
+    }
+    assert!(answered > 50, "{answered}");
+}
+
+#[test]
+fn a_long_ramp_takes_a_second_pass() {
+    let samples = (1..20_000).map(|n: u64| (n * PERIOD, n.pow(3)));
+    let entries = made_up(&[samples.collect()]);
+    assert_eq!(summary_of(&entries).unwrap().bursts, None);
+    let (_, text) = report(&encode(&entries), &[]);
+    assert!(text.contains(" 585."), "{text}");
 }
 
 #[test]

@@ -5,6 +5,8 @@
 //! Files of every released version must stay readable. Add variants to [`Entry`] and optional keys
 //! to the JSON; never change what is here.
 
+mod step;
+
 use crate::plan::Probe;
 use anyhow::{bail, ensure, Context, Result};
 use serde::{Deserialize, Serialize};
@@ -73,6 +75,20 @@ pub enum Entry {
     End,
 }
 
+impl Entry {
+    /// Makes this a step unless it is one, for the caller to overwrite. The lists keep their room.
+    #[inline]
+    pub(super) fn reuse_as_step(&mut self) -> &mut Step {
+        if !matches!(self, Self::Step(_)) {
+            *self = Self::Step(Step::default());
+        }
+        match self {
+            Self::Step(step) => step,
+            _ => unreachable!(),
+        }
+    }
+}
+
 /// Descriptions are JSON text, so that they explain themselves and can gain keys.
 mod json {
     use serde::{de, ser, Deserialize, Deserializer, Serialize, Serializer};
@@ -93,19 +109,41 @@ mod json {
 /// Writes a file frame by frame.
 pub struct Writer<W> {
     output: W,
-    payload: Vec<u8>,
+    /// Room for a frame's header, its payload up to `end`, and room for more.
+    frame: Vec<u8>,
+    end: usize,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(mut output: W) -> io::Result<Self> {
         output.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
-        let payload = Vec::new();
-        Ok(Self { output, payload })
+        Ok(Self {
+            output,
+            frame: Vec::new(),
+            end: FRAME_HEADER,
+        })
     }
 
+    /// Returns `length` bytes after the payload.
+    fn room(&mut self, length: usize) -> &mut [u8] {
+        let end = self.end + length;
+        if self.frame.len() < end {
+            self.frame.resize(end.next_power_of_two(), 0);
+        }
+        &mut self.frame[self.end..end]
+    }
+
+    #[inline]
     pub fn write(&mut self, entry: &Entry) -> io::Result<()> {
-        postcard::to_io(entry, &mut self.payload).map_err(io::Error::other)?;
-        match self.payload.len() {
+        self.end += match entry {
+            Entry::Step(step) => step::encode(step, self.room(step::most_bytes(step))),
+            _ => {
+                let bytes = postcard::to_stdvec(entry).map_err(io::Error::other)?;
+                self.room(bytes.len()).copy_from_slice(&bytes);
+                bytes.len()
+            }
+        };
+        match self.end - FRAME_HEADER {
             ..USUAL_FRAME => Ok(()),
             _ => self.flush(),
         }
@@ -117,14 +155,16 @@ impl<W: Write> Writer<W> {
 
     /// Writes out what has been given so far.
     pub fn flush(&mut self) -> io::Result<()> {
-        if self.payload.is_empty() {
+        if self.end == FRAME_HEADER {
             return Ok(());
         }
-        let fields = [self.payload.len() as u32, crc32fast::hash(&self.payload)];
-        let mut frame = fields.map(u32::to_le_bytes).concat();
-        frame.extend(crc32fast::hash(&frame).to_le_bytes());
-        frame.append(&mut self.payload);
-        self.output.write_all(&frame)
+        let frame = &mut self.frame[..std::mem::replace(&mut self.end, FRAME_HEADER)];
+        let (header, payload) = frame.split_at_mut(FRAME_HEADER);
+        let (fields, checksum) = header.split_at_mut(8);
+        let values = [payload.len() as u32, crc32fast::hash(payload)];
+        fields.copy_from_slice(values.map(u32::to_le_bytes).as_flattened());
+        checksum.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());
+        self.output.write_all(frame)
     }
 }
 
@@ -214,7 +254,7 @@ impl<R: Read> Reader<R> {
         while self.taken == self.payload.len() && !self.is_cut {
             self.next_frame()?;
         }
-        self.entry_start = self.offset - (self.payload.len() - self.taken) as u64;
+        self.note_entry_start();
         match postcard::take_from_bytes(&self.payload[self.taken..]) {
             Ok((entry, rest)) => {
                 self.taken = self.payload.len() - rest.len();
@@ -223,6 +263,23 @@ impl<R: Read> Reader<R> {
             Err(postcard::Error::DeserializeUnexpectedEnd) if self.is_cut => Ok(None),
             Err(error) => Err(error).context(self.damaged()),
         }
+    }
+
+    /// Overwrites `entry` with the next one, and returns whether there was one. From step to step,
+    /// this allocates next to nothing.
+    #[inline]
+    pub fn read_into(&mut self, entry: &mut Entry) -> Result<bool> {
+        let rest = step::decode(&self.payload[self.taken..], entry.reuse_as_step());
+        let Some(left) = rest.map(<[u8]>::len) else {
+            return Ok(self.entry()?.map(|next| *entry = next).is_some());
+        };
+        self.note_entry_start();
+        self.taken = self.payload.len() - left;
+        Ok(true)
+    }
+
+    fn note_entry_start(&mut self) {
+        self.entry_start = self.offset - (self.payload.len() - self.taken) as u64;
     }
 
     /// Returns the message for a fault in the latest entry.

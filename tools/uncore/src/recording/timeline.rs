@@ -6,11 +6,15 @@
 //! lose samples. An interval ends at the first period by which each has sampled again. Nothing is
 //! interpolated, so the intervals add up to the totals exactly.
 
-use super::file::{Closing, Entry, Header, Reader, Step};
+mod queue;
+
+use super::file::{Closing, Entry, Header, Reader};
+use super::lane_map::LaneMap;
 use crate::plan::Probe;
 use crate::sample::{Measured, Sample};
 use anyhow::{bail, ensure, Result};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use queue::Queue;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +45,7 @@ pub struct Losses {
 }
 
 impl Losses {
+    #[inline]
     pub fn note(&mut self, entry: &Entry) {
         let add = |total: &mut u64, more: u64| *total = total.saturating_add(more);
         match entry {
@@ -69,6 +74,7 @@ pub struct Interval {
 }
 
 impl Interval {
+    #[inline]
     pub fn span(&self) -> Duration {
         Duration::from_nanos(self.end.saturating_sub(self.start))
     }
@@ -78,8 +84,7 @@ impl Interval {
 struct Lane {
     /// Where its counters are in [`Timeline::probes`].
     probes: Vec<usize>,
-    /// The steps that are in no interval yet, each with its time.
-    waiting: VecDeque<(u64, Step)>,
+    waiting: Queue,
     /// The times of its last sample read, and of its last that is in an interval.
     read_until: Option<u64>,
     used_until: u64,
@@ -89,43 +94,48 @@ struct Lane {
 }
 
 impl Lane {
-    /// Replaces the waiting steps by their sum.
-    fn sum_waiting(&mut self) {
-        let add = |total: &mut u64, more: u64| *total = total.saturating_add(more);
-        let steps = std::mem::take(&mut self.waiting).into_iter();
-        self.waiting
-            .extend(steps.reduce(|(_, mut sum), (time, step)| {
-                add(&mut sum.nanoseconds, step.nanoseconds);
-                add(&mut sum.blind, step.blind);
-                for (totals, more) in [
-                    (&mut sum.counts, step.counts),
-                    (&mut sum.waited, step.waited),
-                ] {
-                    totals.resize(totals.len().max(more.len()), 0);
-                    totals
-                        .iter_mut()
-                        .zip(more)
-                        .for_each(|(total, more)| add(total, more));
-                }
-                (time, sum)
-            }));
+    /// Moves its first step into `measured`, by means of `put`.
+    #[inline(always)]
+    fn take_step(&mut self, measured: &mut [Measured], put: impl Fn(&mut Measured, Measured)) {
+        let (head, counts, waited) = self.waiting.pop();
+        let enabled = head.nanoseconds.saturating_sub(head.blind);
+        let measure = |count, waited| Measured {
+            count,
+            enabled,
+            running: enabled.saturating_sub(waited),
+            gap: head.blind,
+        };
+        let counters = self.probes.iter().zip(counts);
+        if waited.is_empty() {
+            counters.for_each(|(&place, &count)| put(&mut measured[place], measure(count, 0)));
+        } else {
+            let waited = waited.iter().copied().chain(std::iter::repeat(0));
+            for ((&place, &count), waited) in counters.zip(waited) {
+                put(&mut measured[place], measure(count, waited));
+            }
+        }
+        self.used_until = head.time;
     }
-}
 
-fn weight(step: &Step) -> usize {
-    16 + step.counts.len() + step.waited.len()
+    #[inline]
+    fn last_waiting(&self) -> Option<u64> {
+        self.waiting.heads().last().map(|head| head.time)
+    }
 }
 
 /// A recording, read as intervals.
 pub struct Timeline<R> {
     reader: Reader<R>,
+    /// The latest entry, whose room the next one takes over.
+    entry: Entry,
     header: Header,
     probes: Vec<Arc<Probe>>,
     places: BTreeMap<Arc<Probe>, usize>,
     sockets: BTreeSet<u32>,
-    lanes: BTreeMap<u32, Lane>,
+    lanes: LaneMap<Lane>,
+    /// Whether each probe is in exactly one lane; unknown once lanes have come or gone.
+    is_partitioned: Option<bool>,
     lanes_opened: u64,
-    waiting: usize,
     /// The time of the first sample.
     began: Option<u64>,
     interval: Interval,
@@ -144,13 +154,14 @@ impl<R: Read> Timeline<R> {
         };
         Ok(Self {
             reader,
+            entry: Entry::End,
             header,
             probes: Vec::new(),
             places: BTreeMap::new(),
             sockets: BTreeSet::new(),
-            lanes: BTreeMap::new(),
+            lanes: LaneMap::default(),
+            is_partitioned: None,
             lanes_opened: 0,
-            waiting: 0,
             began: None,
             interval: Interval::default(),
             losses: Losses::default(),
@@ -208,10 +219,9 @@ impl<R: Read> Timeline<R> {
                 return Ok(false);
             }
             // A silent lane is still counting, and the interval lasts until its next sample.
-            if self.waiting > MOST_WAITING {
-                self.lanes.values_mut().for_each(Lane::sum_waiting);
-                let steps = self.lanes.values().flat_map(|lane| &lane.waiting);
-                self.waiting = steps.map(|(_, step)| weight(step)).sum();
+            let weights = self.lanes.values().map(|lane| lane.waiting.weight());
+            if weights.sum::<usize>() > MOST_WAITING {
+                self.lanes.values_mut().for_each(|lane| lane.waiting.sum());
             }
             // Looking for a boundary visits every lane, so do it only once for that many entries.
             for _ in 0..self.lanes.len().max(1) {
@@ -235,9 +245,9 @@ impl<R: Read> Timeline<R> {
         for lane in self.lanes.values() {
             // A sliver of a period would make a false peak, so it joins what follows.
             let enough = lane.used_until.saturating_add(self.header.period_ns / 2);
-            let last = lane.waiting.back().map(|(time, _)| *time);
-            let slivers = lane.waiting.partition_point(|(time, _)| *time < enough);
-            let first = lane.waiting.get(slivers).map(|(time, _)| *time);
+            let last = lane.last_waiting();
+            let slivers = lane.waiting.leading(|time| time < enough);
+            let first = lane.waiting.heads().get(slivers).map(|head| head.time);
             needed = needed.max(first.or(last));
             if lane.closing.is_none() && !self.exhausted {
                 known = known.min(first.and(last)?);
@@ -247,11 +257,8 @@ impl<R: Read> Timeline<R> {
         // The lanes take their last samples one after another. What is left of the others once
         // one has ended joins its last interval, rather than show it as missing.
         let ends = |lane: &Lane| {
-            let last = lane
-                .waiting
-                .back()
-                .map_or(0, |(time, _)| self.period_of(*time));
-            lane.closing.is_some_and(|closing| !closing.early) && last <= period
+            let last = || lane.last_waiting().map_or(0, |time| self.period_of(time));
+            lane.closing.is_some_and(|closing| !closing.early) && last() <= period
         };
         if self.lanes.values().any(ends) {
             period = u64::MAX;
@@ -265,32 +272,37 @@ impl<R: Read> Timeline<R> {
             .saturating_mul(self.header.period_ns);
         let last = self.header.origin_ns.saturating_add(offset - 1);
         let start = self.interval.end.max(self.began());
+        let is_partitioned = self.is_partitioned();
         let Interval { measured, .. } = &mut self.interval;
-        measured.clear();
+        // Usually each lane has a step, which overwrites the last interval's figures.
+        let is_due = |time| time <= last || offset == u64::MAX;
+        let has_step = |lane: &Lane| {
+            let first = lane.waiting.heads().first();
+            first.is_some_and(|head| is_due(head.time) && head.nanoseconds > 0)
+        };
+        let is_covered = is_partitioned && self.lanes.values().all(has_step);
+        if !is_covered {
+            measured.clear();
+        }
         measured.resize(self.probes.len(), Measured::default());
 
-        let (mut end, mut partial) = (start, Vec::new());
+        let (mut end, mut partial, mut has_closed) = (start, Vec::new(), false);
         for lane in self.lanes.values_mut() {
-            let due = lane
-                .waiting
-                .partition_point(|(time, _)| *time <= last || offset == u64::MAX);
-            for (time, step) in lane.waiting.drain(..due) {
-                self.waiting -= weight(&step);
-                let enabled = step.nanoseconds.saturating_sub(step.blind);
-                for (index, (&place, &count)) in lane.probes.iter().zip(&step.counts).enumerate() {
-                    let waited = step.waited.get(index).copied().unwrap_or(0);
-                    measured[place] += Measured {
-                        count,
-                        enabled,
-                        running: enabled.saturating_sub(waited),
-                        gap: step.blind,
-                    };
-                }
-                (lane.used_until, end) = (time, end.max(time));
+            let due = lane.waiting.leading(is_due);
+            if is_covered {
+                lane.take_step(measured, |place, step| *place = step);
             }
-            let left_early = lane.waiting.is_empty() && lane.closing.is_some_and(|c| c.early);
-            if due > 0 && (std::mem::take(&mut lane.is_late) || left_early) {
-                partial.extend_from_slice(&lane.probes);
+            for _ in usize::from(is_covered)..due {
+                lane.take_step(measured, |place, step| *place += step);
+            }
+            has_closed |= lane.closing.is_some();
+            if due > 0 {
+                end = end.max(lane.used_until);
+                let left_early =
+                    lane.closing.is_some_and(|c| c.early) && lane.last_waiting().is_none();
+                if std::mem::take(&mut lane.is_late) || left_early {
+                    partial.extend_from_slice(&lane.probes);
+                }
             }
         }
 
@@ -298,54 +310,69 @@ impl<R: Read> Timeline<R> {
         for place in partial {
             measured[place].gap = span.saturating_sub(measured[place].enabled);
         }
-        for absent in measured.iter_mut().filter(|m| **m == Measured::default()) {
-            absent.gap = span;
+        if !is_covered {
+            for absent in measured.iter_mut().filter(|m| **m == Measured::default()) {
+                absent.gap = span;
+            }
         }
         (self.interval.start, self.interval.end) = (start, end);
-        self.drop_spent_lanes();
+        if has_closed {
+            self.drop_spent_lanes();
+        }
+    }
+
+    fn is_partitioned(&mut self) -> bool {
+        *self.is_partitioned.get_or_insert_with(|| {
+            let mut owners = vec![0u32; self.probes.len()];
+            let places = self.lanes.values().flat_map(|lane| &lane.probes);
+            places.for_each(|&place| owners[place] += 1);
+            owners.iter().all(|&count| count == 1)
+        })
     }
 
     fn drop_spent_lanes(&mut self) {
+        self.is_partitioned = None;
         self.lanes
-            .retain(|_, lane| lane.closing.is_none() || !lane.waiting.is_empty());
+            .retain(|_, lane| lane.closing.is_none() || lane.last_waiting().is_some());
     }
 
     fn read(&mut self) -> Result<()> {
-        let Some(entry) = self.reader.entry()? else {
+        if !self.reader.read_into(&mut self.entry)? {
             self.exhausted = true;
             return Ok(());
-        };
-        self.losses.note(&entry);
-        ensure!(self.accept(entry).is_some(), self.reader.damaged());
+        }
+        self.losses.note(&self.entry);
+        ensure!(self.accept().is_some(), self.reader.damaged());
         Ok(())
     }
 
-    /// Returns `None` if the entry contradicts those before it.
-    fn accept(&mut self, entry: Entry) -> Option<()> {
-        match entry {
+    /// Returns `None` if the latest entry contradicts those before it.
+    fn accept(&mut self) -> Option<()> {
+        match self.entry {
             Entry::Header(_) => return None,
-            Entry::Opened(number, probes) => {
+            Entry::Opened(number, ref mut probes) => {
+                let probes = std::mem::take(probes);
                 let lane = Lane {
                     probes: probes.into_iter().map(|probe| self.place(probe)).collect(),
                     is_late: number >= self.header.lanes,
                     ..Lane::default()
                 };
                 self.lanes_opened += 1;
+                self.is_partitioned = None;
                 let fits = self.lanes.len() < MOST_LANES
                     && self.probes.len() <= MOST_PROBES
                     && self.sockets.len() <= MOST_SOCKETS
                     && lane.probes.len() <= uncore_ring::record::MOST_COUNTERS;
                 (fits && self.lanes.insert(number, lane).is_none()).then_some(())?;
             }
-            Entry::Step(step) => {
-                let lane = self.lanes.get_mut(&step.lane)?;
+            Entry::Step(ref step) => {
+                let lane = self.lanes.get_mut(step.lane)?;
                 let counters = lane.probes.len();
                 let fits = step.counts.len() == counters && step.waited.len() <= counters;
                 (fits && lane.closing.is_none()).then_some(())?;
                 let time = lane.read_until.unwrap_or(0).checked_add(step.nanoseconds)?;
                 if lane.read_until.replace(time).is_some() {
-                    self.waiting += weight(&step);
-                    lane.waiting.push_back((time, step));
+                    lane.waiting.push(time, step);
                 } else {
                     lane.used_until = time;
                     if self.interval.end == 0 {
@@ -354,7 +381,7 @@ impl<R: Read> Timeline<R> {
                 }
             }
             Entry::Closed(closing) => {
-                self.lanes.get_mut(&closing.lane)?.closing = Some(closing);
+                self.lanes.get_mut(closing.lane)?.closing = Some(closing);
                 self.drop_spent_lanes();
             }
             Entry::End => (self.exhausted, self.complete) = (true, true),

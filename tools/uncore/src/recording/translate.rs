@@ -2,13 +2,13 @@
 
 //! From the kernel's records, with their running totals, to the file's entries.
 
-use super::file::{Closing, Entry, Header, Step};
+use super::file::{Closing, Entry, Header};
+use super::lane_map::LaneMap;
 use crate::machine::{channel_scope, Domain};
 use crate::plan::Probe;
 use crate::{Machine, Scope};
 use anyhow::{bail, Context, Result};
 use nix::time::{clock_gettime, ClockId};
-use std::collections::BTreeMap;
 use std::time::Duration;
 use uncore_hw::block::Block;
 use uncore_ring::record::{self, Body, Counter, Record, Source};
@@ -22,11 +22,13 @@ struct Previous {
     waited: Vec<u64>,
 }
 
-/// Replaces `previous` by `now`, and returns the differences.
-fn advance(previous: &mut Vec<u64>, now: &[u64]) -> Vec<u64> {
+/// Replaces `previous` by `now`, and `changes` by the differences.
+#[inline(always)]
+fn advance(previous: &mut Vec<u64>, now: &[u64], changes: &mut Vec<u64>) {
     previous.resize(now.len(), 0);
+    changes.clear();
     let pairs = previous.iter_mut().zip(now);
-    pairs.map(|(old, &new)| change(old, new)).collect()
+    changes.extend(pairs.map(|(old, &new)| change(old, new)));
 }
 
 fn change(old: &mut u64, new: u64) -> u64 {
@@ -44,7 +46,7 @@ fn offset_from_monotonic(clock: ClockId) -> Result<u64> {
 pub struct Translator {
     machine: Machine,
     command: Vec<String>,
-    lanes: BTreeMap<u32, Previous>,
+    lanes: LaneMap<Previous>,
     /// The kernel's cache ids, in the order of their numbers.
     caches: Vec<u32>,
 }
@@ -54,39 +56,33 @@ impl Translator {
         Self {
             machine,
             command,
-            lanes: BTreeMap::new(),
+            lanes: LaneMap::default(),
             caches: Vec::new(),
         }
     }
 
-    pub fn entry(&mut self, Record { lane, time, body }: Record<'_>) -> Result<Entry> {
-        Ok(match body {
+    pub fn entry(&mut self, record: Record<'_>) -> Result<Entry> {
+        let mut entry = Entry::End;
+        self.translate_into(record, &mut entry)?;
+        Ok(entry)
+    }
+
+    /// Overwrites `entry` with that of `record`. From sample to sample, this allocates nothing.
+    #[inline(always)]
+    pub fn translate_into(&mut self, record: Record<'_>, entry: &mut Entry) -> Result<()> {
+        let Record { lane, time, body } = record;
+        *entry = match body {
             Body::Start { version, .. } if version != record::VERSION => {
                 bail!(
                     "the module's records are version {version}; use the uncore that came with it"
                 )
             }
-            Body::Start { period, lanes, .. } => Entry::Header(Box::new(Header {
-                tool: concat!("uncore ", env!("CARGO_PKG_VERSION")).into(),
-                command: self.command.clone(),
-                family: self.machine.part.family,
-                model: self.machine.part.model,
-                period_ns: period,
-                origin_ns: time,
-                boottime_offset_ns: offset_from_monotonic(ClockId::CLOCK_BOOTTIME)?,
-                realtime_offset_ns: offset_from_monotonic(ClockId::CLOCK_REALTIME)?,
-                lanes: lanes.try_into()?,
-            })),
+            Body::Start { period, lanes, .. } => self.header(time, period, lanes)?,
             Body::Opened {
                 socket,
                 domain,
                 counters,
-            } => {
-                let probes = Counter::decode_all(counters).map(|c| self.probe(socket, domain, c?));
-                let probes = probes.collect::<Option<_>>();
-                self.lanes.insert(lane, Previous::default());
-                Entry::Opened(lane, probes.context("the module records an event that this uncore does not know; use the uncore that came with it")?)
-            }
+            } => self.open(lane, socket, domain, counters)?,
             Body::Sample {
                 doublings,
                 lost,
@@ -94,16 +90,16 @@ impl Translator {
                 totals,
                 waited,
             } => {
-                let previous = self.lanes.get_mut(&lane).context("a sample has no lane")?;
-                Entry::Step(Step {
-                    lane,
-                    nanoseconds: change(&mut previous.time, time),
-                    doublings,
-                    lost: change(&mut previous.lost, lost),
-                    blind: change(&mut previous.blind, blind),
-                    counts: advance(&mut previous.totals, totals),
-                    waited: advance(&mut previous.waited, waited),
-                })
+                let previous = self.lanes.get_mut(lane).context("a sample has no lane")?;
+                let step = entry.reuse_as_step();
+                step.lane = lane;
+                step.nanoseconds = change(&mut previous.time, time);
+                step.doublings = doublings;
+                step.lost = change(&mut previous.lost, lost);
+                step.blind = change(&mut previous.blind, blind);
+                advance(&mut previous.totals, totals, &mut step.counts);
+                advance(&mut previous.waited, waited, &mut step.waited);
+                return Ok(());
             }
             Body::Closed {
                 early,
@@ -112,7 +108,7 @@ impl Translator {
                 initial_ring,
                 final_ring,
             } => {
-                self.lanes.remove(&lane);
+                self.lanes.retain(|other, _| other != lane);
                 Entry::Closed(Closing {
                     lane,
                     early,
@@ -123,7 +119,32 @@ impl Translator {
                 })
             }
             Body::End => Entry::End,
-        })
+        };
+        Ok(())
+    }
+
+    fn header(&self, origin_ns: u64, period_ns: u64, lanes: u64) -> Result<Entry> {
+        Ok(Entry::Header(Box::new(Header {
+            tool: concat!("uncore ", env!("CARGO_PKG_VERSION")).into(),
+            command: self.command.clone(),
+            family: self.machine.part.family,
+            model: self.machine.part.model,
+            period_ns,
+            origin_ns,
+            boottime_offset_ns: offset_from_monotonic(ClockId::CLOCK_BOOTTIME)?,
+            realtime_offset_ns: offset_from_monotonic(ClockId::CLOCK_REALTIME)?,
+            lanes: lanes.try_into()?,
+        })))
+    }
+
+    fn open(&mut self, lane: u32, socket: u32, domain: u32, counters: &[u64]) -> Result<Entry> {
+        let probes = Counter::decode_all(counters).map(|c| self.probe(socket, domain, c?));
+        let probes = probes.collect::<Option<_>>().context(
+            "the module records an event that this uncore does not know; use the uncore that \
+             came with it",
+        )?;
+        self.lanes.insert(lane, Previous::default());
+        Ok(Entry::Opened(lane, probes))
     }
 
     fn probe(&mut self, socket: u32, id: u32, counter: Counter) -> Option<Probe> {

@@ -86,6 +86,8 @@ fn set(text: &str) -> Result<u64> {
 struct Recorder<'a> {
     tap: Tap,
     translator: Translator,
+    /// The latest entry, whose room the next one takes over.
+    entry: Entry,
     writer: Writer<Destination>,
     path: &'a Path,
     losses: Losses,
@@ -102,17 +104,18 @@ impl Recorder<'_> {
     /// Moves what has arrived into the file, and returns whether anything had.
     fn drain(&mut self) -> Result<bool> {
         let records = self.tap.read(|record| {
-            let entry = self.translator.entry(record)?;
-            self.losses.note(&entry);
-            match (&entry, &mut self.unstarted) {
+            self.translator.translate_into(record, &mut self.entry)?;
+            self.losses.note(&self.entry);
+            match (&self.entry, &mut self.unstarted) {
                 (Entry::Header(header), _) => self.unstarted = Some((0..header.lanes).collect()),
-                (Entry::Step(_) | Entry::Closed(_), Some(lanes)) => {
+                (Entry::Step(_) | Entry::Closed(_), Some(lanes)) if !lanes.is_empty() => {
                     lanes.retain(|&lane| lane != record.lane);
                 }
-                _ => self.ended |= entry == Entry::End,
+                (Entry::End, _) => self.ended = true,
+                _ => {}
             }
             self.writer
-                .write(&entry)
+                .write(&self.entry)
                 .with_context(|| cannot_write(self.path))
         })?;
         self.writer
@@ -171,6 +174,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut recorder = Recorder {
         tap,
         translator: Translator::new(machine, command.collect()),
+        entry: Entry::End,
         writer: writer.with_context(|| cannot_write(path))?,
         path,
         losses: Losses::default(),

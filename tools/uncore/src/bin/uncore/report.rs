@@ -109,8 +109,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
                 .is_none_or(|it| it.is_file() || it.is_dir()),
             "a summary reads its recording twice, so it cannot come from a pipe; save it first"
         );
-        let summary = source.read_whole(Summary::of)?;
-        let report = source.read(|timeline| text::render(timeline, &summary, per))?;
+        let (summary, report) = source.read_whole(|timeline| {
+            let summary = Summary::of(timeline)?;
+            let report = text::render(&source, timeline, &summary, per)?;
+            Ok((summary, report))
+        })?;
         let mut output = open()?;
         match arguments.html {
             true => {

@@ -2,16 +2,15 @@
 
 //! The summary of a recording, for people.
 
+use super::Source;
 use crate::table::{self, align, bytes};
 use anyhow::Result;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::time::{Duration, UNIX_EPOCH};
-use uncore::recording::summary::{bursts, Summary};
+use uncore::recording::summary::{bursts, Summary, BURSTS};
 use uncore::recording::{Losses, Timeline};
 use uncore::{rows, Per, Row, Scope, Selection};
-
-const BURSTS: usize = 5;
 
 fn rate(bytes_per_second: f64) -> String {
     bytes(bytes_per_second) + "/s"
@@ -106,13 +105,19 @@ fn bandwidth(summary: &Summary, totals: &[Row]) -> String {
     }
 }
 
-fn largest_bursts(timeline: &mut Timeline<File>, summary: &Summary) -> Result<String> {
+fn largest_bursts(
+    source: &Source<'_>,
+    timeline: &Timeline<File>,
+    summary: &Summary,
+) -> Result<String> {
     let Some(system) = summary.bandwidth.get(&Scope::System) else {
-        while timeline.advance()? {}
         return Ok("Largest bursts: the whole system's bandwidth was never measured\n".into());
     };
     let threshold = system.burst_threshold();
-    let found = bursts(timeline, threshold, BURSTS)?;
+    let found = match &summary.bursts {
+        Some(found) => found.clone(),
+        None => source.read(|afresh| bursts(afresh, threshold, BURSTS))?,
+    };
     if found.is_empty() {
         return Ok("Largest bursts: none rose to twice the median\n".into());
     }
@@ -174,10 +179,15 @@ fn imbalance(totals: &[Row]) -> String {
     align(&lines)
 }
 
-/// Renders `summary`, reading `timeline` afresh to find the bursts.
-pub fn render(timeline: &mut Timeline<File>, summary: &Summary, per: &[Per]) -> Result<String> {
+/// Renders the `summary` of `timeline`, reading `source` again if it lacks the bursts.
+pub(super) fn render(
+    source: &Source<'_>,
+    timeline: &Timeline<File>,
+    summary: &Summary,
+    per: &[Per],
+) -> Result<String> {
     let totals = |per| rows(&summary.totals, &Selection::default(), per);
-    let bursts = largest_bursts(timeline, summary)?;
+    let bursts = largest_bursts(source, timeline, summary)?;
     let mut sections = vec![heading(timeline, summary)];
     if timeline
         .probes()

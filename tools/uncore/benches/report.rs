@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How fast `uncore report` reads a large recording, and in how much memory.
+//!
+//! `UNCORE_BENCH_MB` changes the recording's size. `UNCORE_BENCH_KEEP` names a file to keep it as.
+
+use anyhow::{ensure, Context, Result};
+use nix::libc;
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Instant;
+use uncore::machine::Domain;
+use uncore::plan::{Probe, Quantity::*};
+use uncore::recording::file::{Closing, Entry, Header, Step, Writer};
+use uncore::recording::{summary::Summary, Timeline};
+use uncore::Scope;
+
+const PERIOD: u64 = 100_000;
+const SOCKETS: u32 = 2;
+const CHANNELS: u32 = 12;
+const CACHES: u32 = 4;
+const LINE: u64 = 64;
+/// The kernel delivers a slice of each lane in turn.
+const SLICE: usize = 64;
+const RUNS: usize = 3;
+
+/// What went into a recording.
+#[derive(Default)]
+struct Generated {
+    file_bytes: u64,
+    samples: u64,
+    counts: u64,
+    memory_bytes: u64,
+}
+
+fn lanes() -> Vec<Vec<Probe>> {
+    let probe = |pmu: &str, domain, scope, quantity, factor| Probe {
+        pmu: pmu.into(),
+        domain,
+        config: 0,
+        quantity,
+        factor,
+        scope,
+    };
+    let memory = (0..SOCKETS).map(|socket| {
+        let channel = |number| {
+            let (domain, scope) = (Domain::Node(socket, 0), Scope::Channel(socket, number));
+            [ReadBytes, WriteBytes].map(|what| probe("amd_umc", domain, scope, what, LINE))
+        };
+        (0..CHANNELS).flat_map(channel).collect()
+    });
+    let caches = (0..CACHES).map(|id| {
+        let (domain, scope) = (Domain::Cache(id * SOCKETS / CACHES, id), Scope::L3(id));
+        Vec::from([L3Accesses, L3Misses].map(|what| probe("amd_l3", domain, scope, what, 1)))
+    });
+    memory.chain(caches).collect()
+}
+
+/// Returns a count within a fifth of the usual one, when each channel reads `lines` a period.
+fn count(probe: &Probe, lines: u64, random: &mut fastrand::Rng) -> u64 {
+    let usual = match probe.quantity {
+        ReadBytes => lines,
+        WriteBytes => lines * 2 / 5,
+        L3Misses => lines * 6,
+        _ => lines * 20,
+    };
+    random.u64(usual * 4 / 5..=usual * 6 / 5)
+}
+
+fn generate(file: &File, size: u64) -> Result<Generated> {
+    let (lanes, mut writer) = (lanes(), Writer::new(file)?);
+    writer.write(&Entry::Header(Box::new(Header {
+        period_ns: PERIOD,
+        lanes: lanes.len() as u32,
+        ..Header::default()
+    })))?;
+    for (probes, lane) in lanes.iter().zip(0..) {
+        writer.write(&Entry::Opened(lane, probes.clone()))?;
+    }
+
+    let (mut random, mut made) = (fastrand::Rng::with_seed(1), Generated::default());
+    let (mut times, mut periods, mut burst_left) = (vec![0; lanes.len()], 0, 0u32);
+    while writer.output().stream_position()? < size {
+        // A channel reads 1 to 4 GB/s, and 10 to 22 GB/s in bursts that take a tenth of the time.
+        let loads = [(); SLICE].map(|()| {
+            burst_left = match random.u32(..200) {
+                0 => random.u32(5..40),
+                _ => burst_left.saturating_sub(1),
+            };
+            match burst_left {
+                0 => random.u64(1_500..6_000),
+                _ => random.u64(15_000..35_000),
+            }
+        });
+        for ((probes, last), lane) in lanes.iter().zip(&mut times).zip(0..) {
+            for (&lines, period) in loads.iter().zip(periods..) {
+                let time = (period + 1) * PERIOD + random.u64(1_000..6_000);
+                let counts = probes.iter().map(|probe| count(probe, lines, &mut random));
+                let step = Step {
+                    lane,
+                    nanoseconds: time - std::mem::replace(last, time),
+                    counts: counts.collect(),
+                    ..Step::default()
+                };
+                // A lane's first sample is only its baseline.
+                if period > 0 && probes[0].quantity.is_memory() {
+                    made.memory_bytes += LINE * step.counts.iter().sum::<u64>();
+                }
+                made.samples += 1;
+                made.counts += probes.len() as u64;
+                writer.write(&Entry::Step(step))?;
+            }
+        }
+        periods += SLICE as u64;
+    }
+    for lane in 0..lanes.len() as u32 {
+        writer.write(&Entry::Closed(Closing {
+            lane,
+            produced: periods,
+            ..Closing::default()
+        }))?;
+    }
+    writer.write(&Entry::End)?;
+    writer.flush()?;
+    made.file_bytes = file.metadata()?.len();
+    Ok(made)
+}
+
+/// Returns the default report, and what making it took.
+#[expect(
+    clippy::zombie_processes,
+    reason = "only wait4 gives a child's own peak"
+)]
+fn report(path: &Path) -> Result<(String, libc::rusage)> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_uncore"));
+    command.arg("report").arg(path).stdout(Stdio::piped());
+    let mut child = command.spawn().expect("cargo has built uncore");
+    let text = io::read_to_string(child.stdout.take().context("no pipe")?)?;
+    let mut status = 0;
+    // SAFETY: Zeros are a valid `rusage`, and the call writes only to the two variables.
+    let (waited, usage) = unsafe {
+        let mut usage = std::mem::zeroed();
+        let waited = libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
+        (waited, usage)
+    };
+    let status = ExitStatus::from_raw(status);
+    ensure!(waited > 0 && status.success(), "uncore failed: {status}");
+    Ok((text, usage))
+}
+
+/// Fails unless `text` has every sample, and the total to the one decimal that it shows.
+fn check_report(text: &str, made: &Generated) -> Result<()> {
+    let error_in_units = || {
+        let (_, totals) = text.split_once("\nTotals\n")?;
+        let system = totals.lines().find(|line| line.starts_with("system"))?;
+        let mut words = system.split_whitespace().rev();
+        let unit = parse_size::parse_size(format!("1 {}", words.next()?)).ok()?;
+        let shown: f64 = words.next()?.parse().ok()?;
+        Some((shown - made.memory_bytes as f64 / unit as f64).abs())
+    };
+    ensure!(
+        error_in_units().is_some_and(|error| error < 0.051)
+            && text.contains(&format!(" {} samples", made.samples)),
+        "expected {} bytes in {} samples, but the report is:\n{text}",
+        made.memory_bytes,
+        made.samples
+    );
+    Ok(())
+}
+
+/// Fails unless the total behind the report is right to the byte.
+fn check_summary(path: &Path, made: &Generated) -> Result<()> {
+    let summary = Summary::of(&mut Timeline::new(File::open(path)?)?)?;
+    let events = summary.totals.events.iter();
+    let memory = events.filter(|(probe, _)| probe.quantity.is_memory());
+    let total: u64 = memory.map(|(probe, it)| it.count * probe.factor).sum();
+    let expected = made.memory_bytes;
+    ensure!(total == expected, "{total} bytes, not {expected}");
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let megabytes = std::env::var("UNCORE_BENCH_MB").map_or(Ok(1000), |text| text.parse());
+    let megabytes: u32 = megabytes.context("UNCORE_BENCH_MB must be a whole number")?;
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let made = generate(file.as_file(), u64::from(megabytes) * 1_000_000)?;
+    check_summary(file.path(), &made)?;
+
+    let (size, mut output) = (made.file_bytes as f64, io::stdout());
+    for _ in 0..RUNS {
+        let start = Instant::now();
+        let (text, usage) = report(file.path())?;
+        let wall = start.elapsed().as_secs_f64();
+        check_report(&text, &made)?;
+        let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+        let cpu = seconds(usage.ru_utime) + seconds(usage.ru_stime);
+        writeln!(output, "report_wall_mb_per_s {:.1}", size / 1e6 / wall)?;
+        writeln!(output, "report_cpu_mb_per_s {:.1}", size / 1e6 / cpu)?;
+        writeln!(output, "report_peak_resident_kib {}", usage.ru_maxrss)?;
+        let each = size / made.counts as f64;
+        writeln!(output, "file_bytes_per_counter_sample {each:.2}")?;
+    }
+    if let Some(path) = std::env::var_os("UNCORE_BENCH_KEEP") {
+        fs::copy(file.path(), path).context("cannot keep the recording")?;
+    }
+    Ok(())
+}
