@@ -54,10 +54,30 @@ pub(crate) fn possible() -> impl Iterator<Item = CpuId> {
         .filter(|&cpu| is_possible(cpu))
 }
 
-/// Returns the CPUs that are online, in ascending order. Only the hotplug lock keeps that true.
-pub(crate) fn online() -> impl Iterator<Item = CpuId> {
+/// Returns whether `cpu` is online. Only the hotplug lock keeps that true.
+pub(crate) fn is_online(cpu: CpuId) -> bool {
     // SAFETY: A `CpuId` is below `nr_cpu_ids`.
-    possible().filter(|cpu| unsafe { bindings::shim_cpu_online(cpu.as_u32()) })
+    unsafe { bindings::shim_cpu_online(cpu.as_u32()) }
+}
+
+/// Returns the CPUs that are [online](is_online), in ascending order.
+pub(crate) fn online() -> impl Iterator<Item = CpuId> {
+    possible().filter(|&cpu| is_online(cpu))
+}
+
+/// Returns whether `cpu` is to be spared interrupts, as by `isolcpus` or `nohz_full`.
+pub(crate) fn is_isolated(cpu: CpuId) -> bool {
+    let _masks_stay = kernel::sync::rcu::read_lock();
+    // SAFETY: A `CpuId` is below `nr_cpu_ids`, and we hold the lock that keeps the masks.
+    unsafe { bindings::shim_cpu_is_isolated(cpu.as_u32()) }
+}
+
+/// Returns the first of `cpus` that is not [isolated](is_isolated), or else the first.
+pub(crate) fn housekeeper(mut cpus: impl Iterator<Item = CpuId>) -> Option<CpuId> {
+    let first = cpus.next()?;
+    Iterator::chain([first].into_iter(), cpus)
+        .find(|&cpu| !is_isolated(cpu))
+        .or(Some(first))
 }
 
 /// Returns whether `cpu` is running its idle task at this instant, without disturbing it.

@@ -42,14 +42,6 @@ pub(crate) fn hold<R>(function: impl FnOnce(&Held) -> R) -> R {
 /// Proof that no CPU is coming or going.
 pub(crate) struct Held(());
 
-impl Held {
-    /// Returns whether `cpu` is online.
-    pub(crate) fn is_online(&self, cpu: CpuId) -> bool {
-        // SAFETY: A `CpuId` is below `nr_cpu_ids`.
-        unsafe { bindings::shim_cpu_online(cpu.as_u32()) }
-    }
-}
-
 /// A dynamic hotplug state with no instance yet.
 ///
 /// # Invariants

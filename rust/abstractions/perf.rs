@@ -34,6 +34,7 @@ pub(crate) use context::{
     Home,
     Pause, //
 };
+pub(crate) use counter::Moment;
 pub use counter::{
     CounterAttr,
     KernelCounter,

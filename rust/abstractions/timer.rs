@@ -66,6 +66,22 @@ pub(super) unsafe fn restart(
     bindings::hrtimer_restart::HRTIMER_RESTART
 }
 
+/// Returns what a callback returns to fire again `delay` from now, or not at all.
+///
+/// # Safety
+///
+/// The caller must be the callback of `raw`.
+pub(super) unsafe fn restart_from_now(
+    raw: *mut bindings::hrtimer,
+    delay: Option<Delta>,
+) -> bindings::hrtimer_restart {
+    // SAFETY: A timer that is not queued may be set from its own callback.
+    unsafe {
+        bindings::shim_hrtimer_set_expires(raw, now() as i64);
+        restart(raw, delay)
+    }
+}
+
 /// What a [`Timer`] runs.
 pub(crate) trait Handler: Send + Sync {
     /// Runs in hard interrupt context, also on `PREEMPT_RT`, and returns the time from this expiry

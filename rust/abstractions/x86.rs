@@ -126,9 +126,13 @@ macro_rules! guarded {
 /// Has a `_SAFE` fix-up put its error in ESI, which is register 6.
 const ERROR_IN_ESI: u32 = 6 << 8;
 
-/// The processor clears the upper halves of both registers.
+/// # Safety
+///
+/// Both must fit in 32 bits, as RDX and RAX do after RDMSR, RDPMC and their fix-ups.
 #[inline(always)]
-fn joined(high: u64, low: u64) -> u64 {
+unsafe fn joined(high: u64, low: u64) -> u64 {
+    // SAFETY: By the safety requirements. Knowing it saves the compiler instructions.
+    unsafe { core::hint::assert_unchecked(high <= u32::MAX.into() && low <= u32::MAX.into()) };
     (high << 32) | low
 }
 
@@ -162,7 +166,8 @@ impl CounterMsr {
         unsafe {
             guarded!("rdmsr", bindings::EX_TYPE_RDMSR, in("ecx") self.0, out("rdx") high, out("rax") low,)
         };
-        joined(high, low)
+        // SAFETY: They are from that instruction.
+        unsafe { joined(high, low) }
     }
 
     /// Writes the register on this CPU.
@@ -183,7 +188,8 @@ impl CounterMsr {
             guarded!("rdmsr", bindings::EX_TYPE_RDMSR_SAFE | ERROR_IN_ESI,
                 in("ecx") self.0, out("rdx") high, out("rax") low, inout("esi") error,)
         };
-        (error == 0).then(|| joined(high, low))
+        // SAFETY: They are from that instruction.
+        (error == 0).then(|| unsafe { joined(high, low) })
     }
 
     /// Writes the register, or quietly returns `None` if that faults.
@@ -230,7 +236,8 @@ pub(crate) fn rdpmc(index: u32, _: &IrqsOff) -> u64 {
     unsafe {
         guarded!("rdpmc", bindings::EX_TYPE_RDMSR, in("ecx") index, out("rdx") high, out("rax") low,)
     };
-    joined(high, low)
+    // SAFETY: They are from that instruction.
+    unsafe { joined(high, low) }
 }
 
 /// Reads a counter with RDPMC, or quietly returns `None` if that faults.
@@ -242,5 +249,6 @@ pub(crate) fn try_rdpmc(index: u32, _: &IrqsOff) -> Option<u64> {
         guarded!("rdpmc", bindings::EX_TYPE_RDMSR_SAFE | ERROR_IN_ESI,
             in("ecx") index, out("rdx") high, out("rax") low, inout("esi") error,)
     };
-    (error == 0).then(|| joined(high, low))
+    // SAFETY: They are from that instruction.
+    (error == 0).then(|| unsafe { joined(high, low) })
 }

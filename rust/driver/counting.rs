@@ -234,7 +234,8 @@ impl hotplug::Handler for Work<Machine> {
             self.domain(&mut inventory, cache, cpu)?,
         ];
         for domain in self.cpus.join(cpu, domains)? {
-            if domain.owner().is_none() {
+            let spares = |owner| cpu::is_isolated(owner) && !cpu::is_isolated(cpu);
+            if domain.owner().is_none_or(spares) {
                 inventory.hand_over(domain, Some(cpu));
             }
         }
@@ -248,7 +249,7 @@ impl hotplug::Handler for Work<Machine> {
         let inventory = self.inventory.lock();
         let domains = self.cpus.leave(cpu);
         for domain in domains.iter().filter(|d| d.owner() == Some(cpu)) {
-            inventory.hand_over(domain, self.cpus.first_online_in(domain));
+            inventory.hand_over(domain, self.cpus.best_in(domain));
         }
     }
 }

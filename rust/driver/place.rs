@@ -79,13 +79,19 @@ impl Survey {
     }
 }
 
-/// Up to this many of the online CPUs, for a `cpumask` file.
-pub(super) struct FirstOnline(pub(super) usize);
+/// What the `cpumask` file of a PMU without domains lists.
+pub(super) enum Online {
+    All,
+    OneHousekeeper,
+}
 
-impl CpuList for FirstOnline {
+impl CpuList for Online {
     fn cpus(&self) -> Result<CpumaskVar> {
         let mut mask = CpumaskVar::new_zero(GFP_KERNEL)?;
-        cpu::online().take(self.0).for_each(|cpu| mask.set(cpu));
+        match self {
+            Self::All => cpu::online().for_each(|cpu| mask.set(cpu)),
+            Self::OneHousekeeper => mask.set(cpu::housekeeper(cpu::online()).ok_or(ENODEV)?),
+        }
         Ok(mask)
     }
 }

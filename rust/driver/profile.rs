@@ -74,6 +74,9 @@ impl work::Handler for Profiler {
                     dealer.retire(sources);
                     return false;
                 }
+                if dealer.is_settled() {
+                    return true;
+                }
                 match dealer.settle_in(sources, held) {
                     Ok(()) => {}
                     Err(ENOMEM | EAGAIN) => dealer.retry_later(held),
@@ -88,12 +91,16 @@ impl work::Handler for Profiler {
 // Events stay on their CPU, and die with it as those of any per-CPU PMU do.
 impl hotplug::Handler for perf::Registration<ProfilePmu> {
     fn online(&self, _: CpuId) -> Result {
+        for dealer in self.0.dealers.lock().iter() {
+            dealer.unsettle();
+        }
         self.0.queue();
         Ok(())
     }
 
     fn offline(&self, leaving: CpuId) {
         for dealer in self.0.dealers.lock().iter() {
+            dealer.unsettle();
             dealer.leave(leaving);
         }
         self.0.queue();

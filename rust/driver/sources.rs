@@ -71,8 +71,14 @@ pub(super) struct Sources {
     open: KVec<Arc<Shared>>,
 }
 
-/// The stems of the named events that are wanted.
-pub(super) type Wanted<'a> = &'a dyn Fn(&str) -> bool;
+/// Which counters a user wants.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    /// Picks named events by their stems.
+    pub(super) stem: &'a dyn Fn(&str) -> bool,
+    /// Where they fit, they are not to take turns with other users' events.
+    pub(super) pinned: bool,
+}
 
 /// Returns the CPU that runs all of `counters`, unless any has died. Hotplug must be held off.
 pub(super) fn common_cpu(counters: &[Arc<Shared>]) -> Option<CpuId> {
@@ -146,7 +152,9 @@ impl Sources {
 
         // The fabric sees the same DRAM traffic, but needs multiplexing to count it.
         let has_controllers = !counters.is_empty();
-        let wanted = &|stem: &str| wanted(stem) && !(has_controllers && stem.starts_with("dram"));
+        let stem =
+            &|stem: &str| (wanted.stem)(stem) && !(has_controllers && stem.starts_with("dram"));
+        let wanted = Wanted { stem, ..wanted };
         // An L2's events have the same names as an L3's, and must not pass for them.
         for bank in survey
             .banks
@@ -183,7 +191,11 @@ impl Sources {
         id: Id,
         cpu: CpuId,
     ) -> Result<bool> {
-        if !self.part.named_events(Block::Umc).any(|it| wanted(it.stem)) {
+        if !self
+            .part
+            .named_events(Block::Umc)
+            .any(|it| (wanted.stem)(it.stem))
+        {
             return Ok(true);
         }
         // Both drivers number a node's controllers in channel order, and refuse the CPUs of
@@ -217,9 +229,9 @@ impl Sources {
         let part = self.part;
         let events = || {
             part.named_events(bank.block)
-                .filter(|event| wanted(event.stem))
+                .filter(|event| (wanted.stem)(event.stem))
         };
-        let pinned = events().count() <= bank.counters.into();
+        let fits = events().count() <= bank.counters.into();
         let source = match bank.channel {
             Some(channel) => Source::Controller(channel),
             None if bank.block.is_cache() => Source::Cache,
@@ -232,7 +244,7 @@ impl Sources {
                 config,
             };
             counters.push(
-                self.share(what, unit.factor(), pinned, id, cpu)?,
+                self.share(what, unit.factor(), (fits, fits && wanted.pinned), id, cpu)?,
                 GFP_KERNEL,
             )?;
         }
@@ -243,7 +255,7 @@ impl Sources {
         &self,
         what: record::Counter,
         factor: u64,
-        pinned: bool,
+        (fits, pinned): (bool, bool),
         domain: Id,
         cpu: CpuId,
     ) -> Result<Arc<Shared>> {
@@ -267,7 +279,7 @@ impl Sources {
             KernelCounter::new(&attr, cpu).inspect(KernelCounter::enable)
         };
         let mut counter = start(pinned)?;
-        let is_seamless = pinned && counter.is_enabled() && self.unpublished.is_some();
+        let is_seamless = fits && counter.is_enabled() && self.unpublished.is_some();
         if !counter.is_enabled() {
             // Others have pinned every counter. Waiting for a turn shows in the records.
             counter = start(false)?;

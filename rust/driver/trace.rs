@@ -140,7 +140,7 @@ impl hotplug::Handler for perf::Registration<TracePmu> {
             recording.cpus_changed();
         }
         // An event only delivers records, which it can do from anywhere.
-        if let Some(heir) = cpu::online().find(|&cpu| cpu != leaving) {
+        if let Some(heir) = cpu::housekeeper(cpu::online().filter(|&cpu| cpu != leaving)) {
             self.migrate(leaving, heir, || ());
         }
     }

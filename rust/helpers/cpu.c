@@ -4,6 +4,7 @@
 #include <linux/hrtimer.h>
 #include <linux/percpu.h>
 #include <linux/sched.h>
+#include <linux/sched/isolation.h>
 #include <linux/smp.h>
 #include <linux/suspend.h>
 #include <linux/topology.h>
@@ -17,6 +18,11 @@ bool shim_cpu_possible(unsigned int cpu)
 bool shim_cpu_online(unsigned int cpu)
 {
 	return cpu_online(cpu);
+}
+
+bool shim_cpu_is_isolated(unsigned int cpu)
+{
+	return !housekeeping_cpu(cpu, HK_TYPE_DOMAIN) || !housekeeping_cpu(cpu, HK_TYPE_KERNEL_NOISE);
 }
 
 int shim_cpu_to_node(unsigned int cpu)
@@ -99,4 +105,9 @@ void shim_hrtimer_start_pinned(struct hrtimer *timer, s64 nanoseconds)
 u64 shim_hrtimer_forward_now(struct hrtimer *timer, s64 nanoseconds)
 {
 	return hrtimer_forward_now(timer, nanoseconds);
+}
+
+void shim_hrtimer_set_expires(struct hrtimer *timer, s64 nanoseconds)
+{
+	hrtimer_set_expires(timer, nanoseconds);
 }

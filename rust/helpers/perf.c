@@ -5,19 +5,9 @@
 
 static const int SHIM_READ_ACTIVE_PKG __maybe_unused = PERF_EV_CAP_READ_ACTIVE_PKG;
 
-u64 shim_local64_read(local64_t *counter)
+u64 shim_local_clock(void)
 {
-	return local64_read(counter);
-}
-
-u64 shim_perf_context_now(struct perf_event *event)
-{
-	return local_clock() + READ_ONCE(event->ctx->time.offset);
-}
-
-u64 shim_perf_context_time(struct perf_event *event)
-{
-	return READ_ONCE(event->ctx->time.time);
+	return local_clock();
 }
 
 u64 shim_perf_context_stamp(struct perf_event *event)

@@ -4,7 +4,7 @@
 //!
 //! A [`Mark`] is how far one event has counted its register. Whoever moves the mark has claimed the
 //! events in between. All state is one word, so any CPU of the domain can do that at any time, from
-//! an NMI too, with no lock. Only the event's own CPU starts, stops or writes registers.
+//! an NMI too, with no lock. Only the event's own CPU starts and stops it.
 //!
 //! These are the `core` atomics rather than the kernel's, because C never sees the word and the
 //! code also runs on the host.
@@ -39,7 +39,9 @@ const WRITING: u64 = 1 << 2;
 const WARY: u64 = 1 << 3;
 /// The register has saturated since [`Mark::take_loss`].
 const LOST: u64 = 1 << 4;
-const FLAGS: u64 = (1 << 5) - 1;
+/// The writer is not the event's own CPU, which can therefore wait for it.
+const ELSEWHERE: u64 = 1 << 5;
+const FLAGS: u64 = (1 << 6) - 1;
 /// The other bits of the state count starts and writes, so that a reader that slept through one
 /// cannot move the mark by a value from before, or from another register.
 const EPOCH: u64 = STATE & !FLAGS;
@@ -97,11 +99,28 @@ impl Mark {
         self.0.store(moved(word, register), Release);
     }
 
-    /// Makes steps count nothing, and returns the value that the mark stays at.
+    /// Makes steps count nothing, and returns the value that the mark stays at. Unless a quick step
+    /// has just read the disabled register, use [`Mark::last_step`].
     #[inline]
     pub fn stop(&self) -> u64 {
         self.0.fetch_or(STOPPED, AcqRel);
         self.0.load(Relaxed) >> SHIFT
+    }
+
+    /// Steps and stops, once no other CPU is writing a register that is about to change hands.
+    pub fn last_step(&self, register: &impl Register) -> u64 {
+        let mut events = 0u64;
+        loop {
+            let before = self.0.load(Acquire);
+            events = events.wrapping_add(self.step(register, true));
+            let word = self.0.load(Acquire);
+            // A write begun meanwhile, by us or by another CPU, may have put off the step.
+            let is_undisturbed = (before ^ word) & EPOCH == 0 && before & ELSEWHERE == 0;
+            if is_undisturbed && self.replace(word, word | STOPPED) {
+                return events;
+            }
+            core::hint::spin_loop();
+        }
     }
 
     /// Says whether each step is to look for a reset of the registers.
@@ -144,7 +163,7 @@ impl Mark {
     /// Moves the mark to the register's value and returns the events in between.
     ///
     /// That is exact for any number that the register can hold, unless [`Mark::take_loss`] says
-    /// otherwise or a reset has wiped them. Only on the event's `own_cpu` does it write registers.
+    /// otherwise or a reset has wiped them. Only the event's `own_cpu` mends a reset.
     pub fn step(&self, register: &impl Register, own_cpu: bool) -> u64 {
         loop {
             let old = self.0.load(Acquire);
@@ -160,11 +179,17 @@ impl Mark {
                 SATURATED.. if saturates => (moved(old, value) | LOST, 0),
                 _ => (moved(old, value), distance(old, moved(old, value))),
             };
-            if !own_cpu || !(was_reset || (saturates && value > KEPT)) {
+            let writes = if was_reset {
+                own_cpu
+            } else {
+                saturates && value > KEPT
+            };
+            let writing = WRITING | if own_cpu { 0 } else { ELSEWHERE };
+            if !writes {
                 if self.replace(old, new) {
                     return events;
                 }
-            } else if self.replace(old, next_epoch(new) | WRITING) {
+            } else if self.replace(old, next_epoch(new) | writing) {
                 if was_reset {
                     register.enable();
                     self.finish_writing(self.baseline(register));
@@ -178,7 +203,7 @@ impl Mark {
     }
 
     fn finish_writing(&self, register: u64) {
-        let finish = |word| Some(moved(word, register) & !WRITING);
+        let finish = |word| Some(moved(word, register) & !(WRITING | ELSEWHERE));
         let _ = self.0.fetch_update(AcqRel, Relaxed, finish);
     }
 

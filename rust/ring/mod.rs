@@ -14,4 +14,5 @@ pub mod buffer;
 pub mod growth;
 pub mod pace;
 pub mod record;
+pub mod schedule;
 pub mod table;

@@ -37,6 +37,9 @@ pub const SETS: [(&str, &[&str]); 5] = [
     ("links", &["link_out", "link_in"]),
 ];
 
+/// The bit of `config` that has a recording's counters take turns with those of other users.
+pub const UNPINNED: u64 = 1 << 32;
+
 /// The mask that selects DRAM traffic.
 pub const MEMORY: u64 = 1;
 
@@ -251,6 +254,7 @@ impl<'a> Record<'a> {
     }
 
     /// Decodes exactly one record. Returns `None` for an unknown kind or a malformed body.
+    #[inline]
     pub fn decode(record: &'a [u64]) -> Option<Self> {
         let (&[header, time], body) = record.split_first_chunk()?;
         let (low, lane) = halves(header);

@@ -187,7 +187,7 @@ impl<T: Pmu> Callbacks<T> {
         // core deletes every event of a CPU before its timers move.
         let next = T::tick(&mut unsafe { Tick::new(event, &irqs_off) }, data);
         // SAFETY: This is the callback of `timer`.
-        unsafe { timer::restart(timer, next) }
+        unsafe { timer::restart_from_now(timer, next) }
     }
 
     /// # Safety
@@ -258,6 +258,7 @@ impl<T: Pmu> Callbacks<T> {
     /// # Safety
     ///
     /// As for [`Self::add`].
+    #[inline(always)]
     unsafe extern "C" fn start(raw: *mut bindings::perf_event, _flags: c_int) {
         // SAFETY: By the safety requirements.
         if unsafe { Self::enter(raw, 0) } {
@@ -277,14 +278,19 @@ impl<T: Pmu> Callbacks<T> {
                 // SAFETY: The event runs here until `stop`, which disconnects it.
                 unsafe { doorbell.connect(raw) };
             }
-            // SAFETY: The event is live.
-            unsafe { bindings::perf_event_update_userpage(raw) };
+            // SAFETY: The event is live. With no buffer, the call would only find that out.
+            unsafe {
+                if !(&raw const (*raw).rb).read_volatile().is_null() {
+                    bindings::perf_event_update_userpage(raw);
+                }
+            }
         }
     }
 
     /// # Safety
     ///
     /// As for [`Self::add`].
+    #[inline(always)]
     unsafe extern "C" fn stop(raw: *mut bindings::perf_event, _flags: c_int) {
         // SAFETY: By the safety requirements.
         if unsafe { Self::enter(raw, Self::STOPPED) } {

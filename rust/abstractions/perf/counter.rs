@@ -50,6 +50,24 @@ pub struct Reading {
     pub running: u64,
 }
 
+/// This CPU and perf's clock, while interrupts stay off.
+pub(crate) struct Moment<'a> {
+    cpu: i32,
+    clock: u64,
+    _irqs_off: &'a IrqsOff,
+}
+
+impl<'a> Moment<'a> {
+    pub(crate) fn now(irqs_off: &'a IrqsOff) -> Self {
+        Self {
+            cpu: irqs_off.cpu().into(),
+            // SAFETY: It can be called in any context.
+            clock: unsafe { bindings::shim_local_clock() },
+            _irqs_off: irqs_off,
+        }
+    }
+}
+
 /// A counter for a whole CPU or domain, on any driver's PMU.
 ///
 /// It holds the module of that PMU until it is dropped. Dropping it sleeps, and takes the mutex of
@@ -139,6 +157,7 @@ impl KernelCounter {
     ///
     /// A counter whose domain has lost its last CPU never has one again, and perf disables a pinned
     /// one that cannot run. While a counter moves to another CPU, this is false too.
+    #[inline]
     pub fn is_enabled(&self) -> bool {
         field!(self, state) >= bindings::PERF_EVENT_STATE_INACTIVE
             && field!(self, attach_state) & bindings::PERF_ATTACH_CONTEXT != 0
@@ -168,7 +187,13 @@ impl KernelCounter {
     ///
     /// A [sleeping read](Self::read) on another CPU at the same instant can put the times off.
     pub fn read_local(&self, irqs_off: &IrqsOff) -> Option<Reading> {
-        let (event, here) = (self.0.as_ptr(), i32::from(irqs_off.cpu()));
+        self.read_at(&Moment::now(irqs_off))
+    }
+
+    /// Does the same for one of many counters, which then share one look at the clock.
+    #[inline]
+    pub(crate) fn read_at(&self, moment: &Moment<'_>) -> Option<Reading> {
+        let (event, here) = (self.0.as_ptr(), moment.cpu);
         let state = field!(self, state);
         if field!(self, cpu) != here || !self.is_enabled() {
             return None;
@@ -181,8 +206,9 @@ impl KernelCounter {
         }
         // SAFETY: The event is live, and its context is one of the static per-CPU ones.
         let (count, now) = unsafe {
-            let count = bindings::shim_local64_read(&raw mut (*event).count);
-            (count, bindings::shim_perf_context_now(event))
+            let count = (&raw const (*event).count).cast::<u64>().read_volatile();
+            let offset = bindings::shim_perf_context_offset(event);
+            (count, moment.clock.wrapping_add(offset))
         };
         // The core brings the times up to date only when the state changes.
         let since = now.saturating_sub(field!(self, tstamp));

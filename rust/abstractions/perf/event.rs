@@ -100,11 +100,11 @@ impl Event {
         // and the times bear on no memory.
         unsafe {
             // A caller that holds the context's lock has just set its clock, and reports by that.
-            let now = match bindings::shim_perf_context_is_locked(raw) {
-                true => bindings::shim_perf_context_time(raw),
-                false => bindings::shim_perf_context_now(raw),
+            let moment = match bindings::shim_perf_context_is_locked(raw) {
+                true => bindings::shim_perf_context_stamp(raw),
+                false => bindings::shim_local_clock(),
             };
-            let moment = now.wrapping_sub(bindings::shim_perf_context_offset(raw));
+            let now = moment.wrapping_add(bindings::shim_perf_context_offset(raw));
             for event in [(&raw const (*raw).group_leader).read_volatile(), raw] {
                 // The core uses this field only on a PMU that has address filters.
                 let disowned_until =

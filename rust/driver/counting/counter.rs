@@ -167,10 +167,17 @@ impl Bank {
     /// Takes the first free counter, or else a parked one, and returns its index.
     ///
     /// While the domain changes owner, the old and the new one can both be here.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self) -> Option<usize> {
-        let find = |wanted: fn(usize) -> bool| self.counters.iter().position(|c| c.take_if(wanted));
-        find(|holder| holder == FREE).or_else(|| find(|holder| holder != TAKEN))
+        let mut counters = self.counters.iter();
+        let free = counters.position(|counter| counter.take_if(|holder| holder == FREE));
+        free.or_else(|| self.take_parked())
+    }
+
+    #[cold]
+    fn take_parked(&self) -> Option<usize> {
+        let mut counters = self.counters.iter();
+        counters.position(|counter| counter.take_if(|holder| holder != TAKEN))
     }
 
     /// Has each counter read afresh when it next starts.

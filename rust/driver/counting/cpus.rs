@@ -3,7 +3,10 @@
 //! The way from a CPU to its domains.
 
 use super::domain::Domain;
-use crate::abstractions::percpu::PerCpu;
+use crate::abstractions::{
+    cpu,
+    percpu::PerCpu, //
+};
 use kernel::{
     cpu::CpuId,
     prelude::*,
@@ -79,9 +82,9 @@ impl Cpus {
             .flat_map(|(id, cpu)| cpu.domains_if_online().iter().map(move |d| (id, d)))
     }
 
-    /// Returns the lowest online CPU of `domain`.
-    pub(super) fn first_online_in(&self, domain: &Domain) -> Option<CpuId> {
-        self.memberships()
-            .find_map(|(cpu, its)| (its.id == domain.id).then_some(cpu))
+    /// Returns the online CPU of `domain` that is best suited to own it.
+    pub(super) fn best_in(&self, domain: &Domain) -> Option<CpuId> {
+        let members = self.memberships().filter(|(_, its)| its.id == domain.id);
+        cpu::housekeeper(members.map(|(cpu, _)| cpu))
     }
 }

@@ -32,16 +32,18 @@ use crate::{
         }, //
     }, //
 };
-use core::ops::Deref;
+use core::{
+    ops::Deref,
+    sync::atomic::{
+        AtomicI32,
+        Ordering::Relaxed, //
+    }, //
+};
 use kernel::{
     cpu::CpuId,
     new_mutex,
     prelude::*,
     sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
         Arc,
         Mutex, //
     },
@@ -54,8 +56,9 @@ const NO_OWNER: i32 = -1;
 struct Counters {
     id: Id,
     home: perf::Home,
-    banks: KVec<Bank>,
-    owner: Atomic<i32>,
+    banks: KVec<Arc<Bank>>,
+    /// Not the kernel's atomic, each use of which is a call.
+    owner: AtomicI32,
     update_interval: Delta,
 }
 
@@ -127,14 +130,14 @@ impl Domain {
                 );
                 broken.push(layout.block, GFP_KERNEL)?;
             }
-            banks.push_within_capacity(bank)?;
+            banks.push_within_capacity(Arc::new(bank, GFP_KERNEL)?)?;
         }
         banks.retain(|bank| !broken.contains(&bank.layout.block));
         let counters = Counters {
             id,
             home: perf::Home::default(),
             banks,
-            owner: Atomic::new(NO_OWNER),
+            owner: AtomicI32::new(NO_OWNER),
             update_interval,
         };
         let domain = try_pin_init!(Self {
@@ -147,7 +150,7 @@ impl Domain {
         Arc::pin_init(domain, GFP_KERNEL)
     }
 
-    pub(super) fn banks(&self) -> &[Bank] {
+    pub(super) fn banks(&self) -> &[Arc<Bank>] {
         &self.timer.banks
     }
 

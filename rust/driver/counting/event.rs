@@ -34,7 +34,10 @@ use core::sync::atomic::{
     AtomicUsize,
     Ordering::Relaxed, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 
 /// An open event. An NMI or another CPU can read it in the middle of any callback, hence the atomics.
 pub(super) struct CountingEvent {
@@ -45,7 +48,7 @@ pub(super) struct CountingEvent {
     /// When perf last read or started it.
     read_at: AtomicU64,
     pub(super) domain: User,
-    bank: usize,
+    bank: Arc<Bank>,
     /// The counter that it holds between `add` and `del`, or else held last.
     pub(super) counter: AtomicUsize,
     /// The value for the control register, without `enable`.
@@ -78,6 +81,7 @@ impl Register for Access<'_> {
         self.1.control.read(self.2) & self.0.enable != 0
     }
 
+    #[inline(always)]
     fn enable(&self) {
         self.1.control.write(self.0.control | self.0.enable, self.2);
     }
@@ -88,7 +92,7 @@ struct Current<'a>(&'a CountingEvent, &'a IrqsOff);
 
 impl Current<'_> {
     fn access(&self) -> Option<Access<'_>> {
-        Some(Access(self.0, self.0.held()?.1, self.1))
+        Some(Access(self.0, self.0.held()?, self.1))
     }
 }
 
@@ -111,8 +115,9 @@ impl Register for Current<'_> {
 }
 
 impl CountingEvent {
-    /// Makes an event for the bank number `bank` of `domain`, which is a `block`.
-    pub(super) fn new(domain: User, bank: usize, block: Block, control: u64) -> Self {
+    /// Makes an event for a `bank` of `domain`.
+    pub(super) fn new(domain: User, bank: Arc<Bank>, control: u64) -> Self {
+        let block = bank.layout.block;
         Self {
             mark: Mark::new(block == Block::Umc),
             rdpmc: AtomicU32::new(0),
@@ -130,37 +135,32 @@ impl CountingEvent {
         }
     }
 
-    #[inline]
-    fn held(&self) -> Option<(&Bank, &Counter)> {
-        let bank = self.domain.banks().get(self.bank)?;
-        Some((bank, bank.counter(self.counter.load(Relaxed))?))
+    #[inline(always)]
+    fn held(&self) -> Option<&Counter> {
+        self.bank.counter(self.counter.load(Relaxed))
     }
 
     fn ticket(&self) -> usize {
         core::ptr::from_ref(self).addr()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&self) -> Result {
         if self.parked.load(Relaxed) {
-            if self.held().is_some_and(|(_, it)| it.reclaim(self.ticket())) {
+            if self.held().is_some_and(|it| it.reclaim(self.ticket())) {
                 return Ok(());
             }
             self.parked.store(false, Relaxed);
         }
-        let bank = self.domain.banks().get(self.bank);
-        let counter = bank.and_then(Bank::take).ok_or(EBUSY)?;
-        self.counter.store(counter, Relaxed);
+        self.counter.store(self.bank.take().ok_or(EBUSY)?, Relaxed);
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn del(&self, irqs_off: &IrqsOff) {
-        let Some((bank, counter)) = self.held() else {
-            return;
-        };
+        let Some(counter) = self.held() else { return };
         if self.parked.load(Relaxed) {
-            if bank.is_moving() {
+            if self.bank.is_moving() {
                 return counter.park(self.ticket());
             }
             counter.control.write(self.control, irqs_off);
@@ -168,79 +168,93 @@ impl CountingEvent {
         counter.release();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&self, event: &perf::Event, irqs_off: &IrqsOff) {
-        let Some((bank, counter)) = self.held() else {
-            return;
-        };
+        let Some(counter) = self.held() else { return };
         self.domain.note_start(event);
         self.read_at.store(event.last_update(), Relaxed);
-        let baseline = self.unpark(event, irqs_off).unwrap_or_else(|| {
-            self.rdpmc.store(counter.rdpmc.unwrap_or(0), Relaxed);
-            self.count.set(counter.count);
-            // A read comes second, so whatever the register held or was counting is left out.
-            let register = Access(self, counter, irqs_off);
-            register.enable();
-            let known = counter.known_count();
-            known.unwrap_or_else(|| self.mark.baseline(&register))
-        });
-        counter.set_known_count(None);
-        self.mark.start(baseline, bank.is_wary());
-    }
-
-    /// Returns where a parked event left off, unless perf has had it stopped in earnest since.
-    #[inline]
-    fn unpark(&self, event: &perf::Event, irqs_off: &IrqsOff) -> Option<u64> {
-        if !self.parked.load(Relaxed) {
-            return None;
-        }
-        self.parked.store(false, Relaxed);
-        self.pause.bridge(event, irqs_off).then(|| self.mark.stop())
-    }
-
-    #[inline]
-    pub(super) fn stop(&self, event: &perf::Event, irqs_off: &IrqsOff) {
-        let Some((bank, counter)) = self.held() else {
-            return;
+        self.rdpmc.store(counter.rdpmc.unwrap_or(0), Relaxed);
+        self.count.set(counter.count);
+        let baseline = match counter.known_count() {
+            Some(count) => {
+                Access(self, counter, irqs_off).enable();
+                count
+            }
+            None => self.find_baseline(event, counter, irqs_off),
         };
-        let (wary, moving) = (bank.is_wary(), bank.is_moving());
-        if wary {
+        counter.set_known_count(None);
+        self.mark.start(baseline, self.bank.is_wary());
+    }
+
+    /// Has a counter whose count is not known run for this event, and returns where to start.
+    #[cold]
+    fn find_baseline(&self, event: &perf::Event, counter: &Counter, irqs_off: &IrqsOff) -> u64 {
+        // A parked event goes on where it was, unless perf has had it stopped in earnest since.
+        if self.parked.swap(false, Relaxed) && self.pause.bridge(event, irqs_off) {
+            return self.mark.stop();
+        }
+        // The read comes second, so whatever the register held or was counting is left out.
+        let register = Access(self, counter, irqs_off);
+        register.enable();
+        self.mark.baseline(&register)
+    }
+
+    #[inline(always)]
+    pub(super) fn stop(&self, event: &perf::Event, irqs_off: &IrqsOff) {
+        let Some(counter) = self.held() else { return };
+        if self.bank.is_wary() || self.bank.is_moving() {
+            return self.stop_with_care(event, counter, irqs_off);
+        }
+        counter.control.write(self.control, irqs_off);
+        if self.read_quickly(event, irqs_off).is_none() {
+            self.finish(event, counter, irqs_off);
+        }
+        counter.set_known_count(Some(self.mark.stop()));
+    }
+
+    #[cold]
+    fn stop_with_care(&self, event: &perf::Event, counter: &Counter, irqs_off: &IrqsOff) {
+        if self.bank.is_wary() {
             // Once disabled, the counter would seem to have been reset.
             self.set_wary(event, false, irqs_off);
         }
-        if moving {
-            self.parked.store(true, Relaxed);
-        } else {
+        let parks = self.bank.is_moving();
+        if !parks {
             counter.control.write(self.control, irqs_off);
         }
-        self.read(event, irqs_off);
-        let count = self.mark.stop();
-        if moving {
-            self.pause.begin(event, irqs_off);
-        } else if !wary {
-            counter.set_known_count(Some(count));
-        }
+        self.finish(event, counter, irqs_off);
+        self.pause.begin(event, irqs_off);
+        self.parked.store(parks, Relaxed);
+    }
+
+    #[cold]
+    fn finish(&self, event: &perf::Event, counter: &Counter, irqs_off: &IrqsOff) {
+        let register = Access(self, counter, irqs_off);
+        event.add_count(self.mark.last_step(&register), irqs_off);
+        self.settle_loss(event, irqs_off);
     }
 
     #[inline(always)]
     pub(super) fn read(&self, event: &perf::Event, irqs_off: &IrqsOff) {
-        let step = self.mark.quick_step(
+        if self.read_quickly(event, irqs_off).is_none() {
+            read_with_care(event, self, irqs_off);
+        }
+    }
+
+    #[inline(always)]
+    fn read_quickly(&self, event: &perf::Event, irqs_off: &IrqsOff) -> Option<()> {
+        let (events, saturates) = self.mark.quick_step(
             || x86::rdpmc(self.rdpmc.load(Relaxed), irqs_off),
             || self.count.get().read(irqs_off),
-        );
-        let Some((events, saturates)) = step else {
-            return self.read_with_care(event, irqs_off);
-        };
+        )?;
         event.add_count(events, irqs_off);
         if saturates {
             self.read_at.store(event.last_update(), Relaxed);
         }
+        Some(())
     }
 
-    #[cold]
-    #[inline(never)]
-    fn read_with_care(&self, event: &perf::Event, irqs_off: &IrqsOff) {
-        self.refresh(event, irqs_off);
+    fn settle_loss(&self, event: &perf::Event, irqs_off: &IrqsOff) {
         if self.mark.take_loss() {
             // Time in which an event did not run is perf's one way to say "not counted".
             event.disown_time_since(self.read_at.load(Relaxed), irqs_off);
@@ -262,6 +276,14 @@ impl CountingEvent {
         self.refresh(event, irqs_off);
         self.mark.set_wary(wary);
     }
+}
+
+/// The event comes first, as in perf's call, which saves the usual read an instruction.
+#[cold]
+#[inline(never)]
+fn read_with_care(event: &perf::Event, data: &CountingEvent, irqs_off: &IrqsOff) {
+    data.refresh(event, irqs_off);
+    data.settle_loss(event, irqs_off);
 }
 
 impl Drop for CountingEvent {

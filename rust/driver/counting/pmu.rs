@@ -3,7 +3,6 @@
 //! perf's callbacks for the counting PMUs.
 
 use super::{
-    counter::Bank,
     cpus::Cpus,
     domain::{
         Domain,
@@ -53,7 +52,8 @@ impl CountingPmu {
 
     /// Returns which of the banks of `domain` this PMU serves, if any.
     pub(super) fn bank_in(&self, domain: &Domain) -> Option<usize> {
-        domain.banks().iter().position(|Bank { layout, .. }| {
+        domain.banks().iter().position(|bank| {
+            let layout = &bank.layout;
             layout.block == self.block
                 && self.controller.is_none_or(|(node, channel)| {
                     domain.id == Id::Node(node) && layout.channel == Some(channel)
@@ -88,7 +88,7 @@ impl perf::Pmu for CountingPmu {
         }
 
         let control = self.block.control(event.config()).ok_or(EINVAL)?;
-        let data = CountingEvent::new(User::new(domain)?, bank, self.block, control);
+        let data = CountingEvent::new(User::new(domain)?, counters.clone(), control);
         let data = KBox::new(data, GFP_KERNEL)?;
         event.set_cpu(domain.owner().ok_or(ENODEV)?);
         if domain.is_whole_package {
@@ -99,22 +99,27 @@ impl perf::Pmu for CountingPmu {
         Ok(data)
     }
 
+    #[inline(always)]
     fn add(data: &CountingEvent, _: &IrqsOff) -> Result {
         data.add()
     }
 
+    #[inline(always)]
     fn del(data: &CountingEvent, irqs_off: &IrqsOff) {
         data.del(irqs_off);
     }
 
+    #[inline(always)]
     fn start(event: &perf::Event, data: &CountingEvent, irqs_off: &IrqsOff) {
         data.start(event, irqs_off);
     }
 
+    #[inline(always)]
     fn stop(event: &perf::Event, data: &CountingEvent, irqs_off: &IrqsOff) {
         data.stop(event, irqs_off);
     }
 
+    #[inline(always)]
     fn read(event: &perf::Event, data: &CountingEvent, irqs_off: &IrqsOff) {
         data.read(event, irqs_off);
     }

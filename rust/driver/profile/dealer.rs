@@ -14,9 +14,9 @@ use crate::{
             new_raw_spinlock,
             RawSpinLock, //
         },
-        percpu::PerCpu,
         perf::{
             Doorbell,
+            Moment,
             Reading, //
         },
         timer::{
@@ -31,7 +31,8 @@ use crate::{
         sources::{
             common_cpu,
             Shared,
-            Sources, //
+            Sources,
+            Wanted, //
         }, //
     },
     ring::{
@@ -91,12 +92,23 @@ pub(super) struct Terms {
     pub(super) min_rate: u64,
 }
 
-#[derive(Default)]
-struct Seat {
-    /// All that the CPU has been dealt. It wraps.
+/// One CPU's place with a dealer.
+pub(super) struct Seat {
+    cpu: CpuId,
     dealt: AtomicU64,
     /// It takes part in the current round.
     playing: AtomicBool,
+}
+
+impl Seat {
+    /// Returns all that the CPU has been dealt. It wraps.
+    pub(super) fn dealt(&self) -> u64 {
+        self.dealt.load(Relaxed)
+    }
+
+    fn is_playing(&self) -> bool {
+        self.playing.load(Relaxed)
+    }
 }
 
 #[derive(Default)]
@@ -107,20 +119,30 @@ struct Table {
     read_at: Option<u64>,
     /// The CPU whose timer deals.
     cpu: Option<CpuId>,
-    /// The online CPUs of the domain, sampled or not.
-    members: KVec<CpuId>,
-    events: KVec<(CpuId, Arc<Doorbell>)>,
+    /// One for each online CPU of the domain, sampled or not, in ascending order.
+    seats: KVec<Arc<Seat>>,
+    events: KVec<(Arc<Seat>, Arc<Doorbell>)>,
+    /// The seats and the counters suit the machine as it is.
+    is_settled: bool,
     pace: Pace,
 }
 
 impl Table {
+    fn seat_of(&self, cpu: CpuId) -> Option<&Arc<Seat>> {
+        let place = self
+            .seats
+            .binary_search_by_key(&cpu.as_u32(), |seat| seat.cpu.as_u32());
+        self.seats.get(place.ok()?)
+    }
+
     /// Returns the amount since the last call, and the nanoseconds that it took.
     ///
     /// Channels that are waiting for a counter are taken to be as busy as the others.
     fn read(&mut self, irqs_off: &IrqsOff) -> Option<(u64, u64)> {
         let (mut amount, mut enabled, mut waited) = (0u64, 0u64, 0u64);
+        let moment = Moment::now(irqs_off);
         for (shared, last) in self.counters.iter().zip(&mut self.readings) {
-            let now = shared.counter.read_local(irqs_off)?;
+            let now = shared.counter.read_at(&moment)?;
             let then = mem::replace(last, now);
             let waiting = |reading: Reading| reading.enabled.saturating_sub(reading.running);
             amount = amount.saturating_add(
@@ -150,7 +172,6 @@ pub(super) type TimedDealer = Timer<Dealer>;
 pub(super) struct Dealer {
     pub(super) terms: Terms,
     profiler: Arc<Work<Profiler>>,
-    seats: PerCpu<Seat>,
     #[pin]
     table: RawSpinLock<Table>,
 }
@@ -159,19 +180,15 @@ impl timer::Handler for Dealer {
     fn expired(&self, irqs_off: &IrqsOff) -> Option<Delta> {
         let began = timer::now();
         let table = &mut *self.table.lock();
-        let is_busy = |cpu| !cpu::is_idle(cpu, irqs_off);
+        let is_busy = |seat: &Seat| !cpu::is_idle(seat.cpu, irqs_off);
         let Some(dealt) = table.cpu.and_then(|_| self.deal(table, is_busy, irqs_off)) else {
             // This is a retry, or the counters have died, as when others pin them all.
+            table.is_settled = false;
             self.profiler.queue();
             return None;
         };
         if dealt {
-            let is_playing = |cpu| {
-                self.seats
-                    .get(cpu)
-                    .is_some_and(|it| it.playing.load(Relaxed))
-            };
-            for (_, doorbell) in table.events.iter().filter(|(cpu, _)| is_playing(*cpu)) {
+            for (_, doorbell) in table.events.iter().filter(|(seat, _)| seat.is_playing()) {
                 doorbell.ring(irqs_off);
             }
         }
@@ -189,22 +206,19 @@ impl Dealer {
         let dealer = try_pin_init!(Self {
             terms,
             profiler: profiler.clone(),
-            seats: PerCpu::new()?,
             table <- new_raw_spinlock!(Table::default()),
         });
         Arc::pin_init(Timer::new(dealer), GFP_KERNEL)
     }
 
-    /// Returns whether it has a CPU to deal on.
-    pub(super) fn is_at_work(&self) -> bool {
-        self.table.lock().cpu.is_some()
+    /// Returns whether [`TimedDealer::settle_in`] would find nothing to do.
+    pub(super) fn is_settled(&self) -> bool {
+        self.table.lock().is_settled
     }
 
-    /// Returns all that `cpu` has been dealt. It wraps.
-    pub(super) fn dealt(&self, cpu: CpuId) -> u64 {
-        self.seats
-            .get(cpu)
-            .map_or(0, |seat| seat.dealt.load(Relaxed))
+    /// Notes that CPUs have come or gone.
+    pub(super) fn unsettle(&self) {
+        self.table.lock().is_settled = false;
     }
 
     /// Shares the traffic since the last round evenly among the CPUs that `play`, losing none of it,
@@ -213,7 +227,7 @@ impl Dealer {
     fn deal(
         &self,
         table: &mut Table,
-        play: impl Fn(CpuId) -> bool,
+        play: impl Fn(&Seat) -> bool,
         irqs_off: &IrqsOff,
     ) -> Option<bool> {
         let (mut amount, nanoseconds) = table.read(irqs_off)?;
@@ -223,20 +237,14 @@ impl Dealer {
             return Some(false);
         }
 
-        let seats = || {
-            table
-                .members
-                .iter()
-                .filter_map(|&cpu| Some((cpu, self.seats.get(cpu)?)))
-        };
-        seats().for_each(|(cpu, seat)| seat.playing.store(play(cpu), Relaxed));
-        let playing = || {
-            seats()
-                .map(|(_, seat)| seat)
-                .filter(|seat| seat.playing.load(Relaxed))
-        };
-        if let (None, Some(own)) = (playing().next(), self.seats.get(irqs_off.cpu())) {
-            own.playing.store(true, Relaxed);
+        for seat in &table.seats {
+            seat.playing.store(play(seat), Relaxed);
+        }
+        let playing = || table.seats.iter().filter(|seat| seat.is_playing());
+        if playing().next().is_none() {
+            if let Some(own) = table.seat_of(irqs_off.cpu()) {
+                own.playing.store(true, Relaxed);
+            }
         }
         for (seat, left) in playing().zip((1..=playing().count() as u64).rev()) {
             let share = amount.checked_div(left).unwrap_or(0);
@@ -260,27 +268,41 @@ impl Dealer {
         // perf stops its events one by one, and what went to those that it has stopped would vanish.
         let events = mem::take(&mut table.events);
         let has_stopped = |cpu| {
-            let mut its = events.iter().filter(|(its, _)| *its == cpu).peekable();
+            let mut its = events.iter().filter(|(its, _)| its.cpu == cpu).peekable();
             its.peek().is_some() && its.all(|(_, doorbell)| !doorbell.is_connected())
         };
-        let play = |cpu| !cpu::is_idle(cpu, irqs_off) && (cpu == here || !has_stopped(cpu));
+        let play = |&Seat { cpu, .. }: &Seat| {
+            !cpu::is_idle(cpu, irqs_off) && (cpu == here || !has_stopped(cpu))
+        };
         self.deal(table, play, irqs_off);
         table.events = events;
     }
 
     /// Has the dealer ring `doorbell` whenever `cpu` is dealt anything. May sleep.
-    pub(super) fn seat(&self, cpu: CpuId, doorbell: Arc<Doorbell>) -> Result {
-        // Nothing may be allocated or freed under the lock, so the list moves to a larger one.
-        let count = self.table.lock().events.len();
-        let mut events = KVec::with_capacity(count.saturating_add(1), GFP_KERNEL)?;
+    pub(super) fn seat(&self, cpu: CpuId, doorbell: Arc<Doorbell>) -> Result<Arc<Seat>> {
+        let (count, room) = {
+            let events = &self.table.lock().events;
+            (events.len(), events.capacity())
+        };
+        // Nothing may be allocated or freed under the lock, so a full list moves to a larger one.
+        let room = if count < room {
+            0
+        } else {
+            count.max(2).saturating_mul(2)
+        };
+        let mut larger = KVec::with_capacity(room, GFP_KERNEL)?;
         let mut table = self.table.lock();
-        for event in table.events.iter() {
-            events.push_within_capacity(event.clone())?;
+        if room > 0 {
+            for event in table.events.drain_all() {
+                larger.push_within_capacity(event)?;
+            }
+            mem::swap(&mut table.events, &mut larger);
         }
-        events.push_within_capacity((cpu, doorbell))?;
-        mem::swap(&mut table.events, &mut events);
-        drop(table);
-        Ok(())
+        let seat = table.seat_of(cpu).cloned().ok_or(ENODEV)?;
+        table
+            .events
+            .push_within_capacity((seat.clone(), doorbell))?;
+        Ok(seat)
     }
 
     /// Forgets the events that are closed, and returns whether any is left. May sleep.
@@ -307,19 +329,36 @@ impl TimedDealer {
             period,
             ..
         } = self.terms;
-        let mut members = KVec::new();
+        let mut seats = KVec::new();
         for cpu in cpu::online() {
-            if Id::all_of(cpu)?.contains(&domain) {
-                members.push(cpu, GFP_KERNEL)?;
+            if !Id::all_of(cpu)?.contains(&domain) {
+                continue;
             }
+            let known = self.table.lock().seat_of(cpu).cloned();
+            let new = || {
+                let (dealt, playing) = (AtomicU64::new(0), AtomicBool::new(false));
+                Arc::new(
+                    Seat {
+                        cpu,
+                        dealt,
+                        playing,
+                    },
+                    GFP_KERNEL,
+                )
+            };
+            seats.push(known.map_or_else(new, Ok)?, GFP_KERNEL)?;
         }
-        let first = members.first().copied();
-        mem::swap(&mut self.table.lock().members, &mut members);
+        let first = cpu::housekeeper(seats.iter().map(|seat| seat.cpu));
+        mem::swap(&mut self.table.lock().seats, &mut seats);
 
         if common_cpu(&self.table.lock().counters).is_none() {
             self.retire(sources);
             let Some(cpu) = first else { return Ok(()) };
-            let mut counters = sources.acquire(&|stem| weight.needs(stem), domain, cpu, held)?;
+            let wanted = Wanted {
+                stem: &|stem| weight.needs(stem),
+                pinned: true,
+            };
+            let mut counters = sources.acquire(wanted, domain, cpu, held)?;
             let mut readings = KVec::from_elem(Reading::default(), counters.len(), GFP_KERNEL)?;
             sources.offer(&counters);
             let table = &mut *self.table.lock();
@@ -329,6 +368,7 @@ impl TimedDealer {
         }
 
         let there = common_cpu(&self.table.lock().counters).ok_or(ENODEV)?;
+        self.table.lock().is_settled = true;
         if self.table.lock().cpu == Some(there) {
             return Ok(());
         }
@@ -347,7 +387,7 @@ impl TimedDealer {
     /// Stops dealing, and has the profiler try to settle the dealer in again after a while.
     pub(super) fn retry_later(&self, _: &Held) {
         self.pause();
-        if let Some(cpu) = cpu::online().next() {
+        if let Some(cpu) = cpu::housekeeper(cpu::online()) {
             // This fails only for an offline CPU.
             let _ = cpu::run_on(cpu, |irqs_off| self.start(RETRY, irqs_off));
         }

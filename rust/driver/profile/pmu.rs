@@ -5,6 +5,7 @@
 use super::{
     dealer::{
         Dealer,
+        Seat,
         Terms,
         TimedDealer,
         Weight, //
@@ -14,7 +15,10 @@ use super::{
 use crate::{
     abstractions::{
         callchain,
-        cpu::IrqsOff,
+        cpu::{
+            self,
+            IrqsOff, //
+        },
         hotplug,
         perf,
         sysfs::{
@@ -28,8 +32,8 @@ use crate::{
         }, //
     },
     driver::place::{
-        FirstOnline,
-        Id, //
+        Id,
+        Online, //
     },
     ring::{
         pace,
@@ -74,6 +78,7 @@ impl Drop for ProfilePmu {
 pub(super) struct ProfileEvent {
     profiler: Arc<Work<Profiler>>,
     dealer: Arc<TimedDealer>,
+    seat: Arc<Seat>,
     /// How much of what its CPU has been dealt it has accounted for.
     accounted: AtomicU64,
     /// When it may next take a sample. Until then its weight builds up.
@@ -85,7 +90,7 @@ pub(super) struct ProfileEvent {
 
 impl ProfileEvent {
     fn account(&self, event: &perf::Event, irqs_off: &IrqsOff) {
-        let dealt = self.dealer.dealt(irqs_off.cpu());
+        let dealt = self.seat.dealt();
         let weight = dealt.wrapping_sub(self.accounted.swap(dealt, Relaxed));
         if weight > 0 {
             event.add_count(weight, irqs_off);
@@ -119,7 +124,7 @@ impl perf::Pmu for ProfilePmu {
         let (doorbell, min_rate) = (event.doorbell()?, event.config1());
 
         let data = KBox::new_uninit(GFP_KERNEL)?;
-        let dealer = hotplug::hold(|held| {
+        let (dealer, seat) = hotplug::hold(|held| {
             let [node, cache] = Id::all_of(cpu)?;
             let terms = Terms {
                 domain: if weight == Weight::L3Misses {
@@ -131,7 +136,7 @@ impl perf::Pmu for ProfilePmu {
                 period: period.max(LEAST_PERIOD),
                 min_rate,
             };
-            if !held.is_online(cpu) {
+            if !cpu::is_online(cpu) {
                 return Err(ENODEV);
             }
             self.join(terms, cpu, doorbell, held)
@@ -139,6 +144,7 @@ impl perf::Pmu for ProfilePmu {
         Ok(data.write(ProfileEvent {
             profiler: self.0.clone(),
             dealer,
+            seat,
             accounted: AtomicU64::new(0),
             rested_at: AtomicU64::new(0),
             stopped_at: AtomicU64::new(0),
@@ -154,8 +160,7 @@ impl perf::Pmu for ProfilePmu {
             return;
         }
         data.dealer.catch_up(irqs_off);
-        data.accounted
-            .store(data.dealer.dealt(irqs_off.cpu()), Relaxed);
+        data.accounted.store(data.seat.dealt(), Relaxed);
     }
 
     fn stop(event: &perf::Event, data: &ProfileEvent, irqs_off: &IrqsOff) {
@@ -196,30 +201,30 @@ impl ProfilePmu {
         cpu: kernel::cpu::CpuId,
         doorbell: Arc<perf::Doorbell>,
         held: &hotplug::Held,
-    ) -> Result<Arc<TimedDealer>> {
+    ) -> Result<(Arc<TimedDealer>, Arc<Seat>)> {
         let mut dealers = self.0.dealers.lock();
         let sources = &mut *self.0.commons.sources.lock();
         if let Some(dealer) = dealers.iter().find(|dealer| dealer.terms == terms) {
-            if !dealer.is_at_work() {
+            if !dealer.is_settled() {
                 dealer.settle_in(sources, held)?;
             }
-            return dealer.seat(cpu, doorbell).map(|()| dealer.clone());
+            return Ok((dealer.clone(), dealer.seat(cpu, doorbell)?));
         }
         dealers.reserve(1, GFP_KERNEL)?;
         let dealer = Dealer::new(terms, &self.0)?;
-        dealer.seat(cpu, doorbell)?;
-        dealer
+        let seat = dealer
             .settle_in(sources, held)
+            .and_then(|()| dealer.seat(cpu, doorbell))
             .inspect_err(|_| dealer.retire(sources))?;
         dealers.push_within_capacity(dealer.clone())?;
-        Ok(dealer)
+        Ok((dealer, seat))
     }
 }
 
 /// Builds the PMU's sysfs files.
 pub(super) fn files() -> Result<Groups> {
     let mut top = Directory::top();
-    top.cpus(fmt!("cpumask"), FirstOnline(usize::MAX))?;
+    top.cpus(fmt!("cpumask"), Online::All)?;
     let set_limit = |depth: u64| callchain::set_depth_limit(depth.try_into()?);
     top.number(
         fmt!("max_stack"),

@@ -20,7 +20,10 @@ use crate::{
             new_raw_spinlock,
             RawSpinLock, //
         },
-        perf::Reading,
+        perf::{
+            Moment,
+            Reading, //
+        },
         timer::{
             self,
             delta,
@@ -44,6 +47,7 @@ use crate::{
             Body,
             Record, //
         },
+        schedule::Schedule,
         table::{
             Extension,
             PAGE_BYTES, //
@@ -60,13 +64,6 @@ use kernel::{
 
 /// The nanoseconds after which a ring that has not been grown asks again.
 const GROWTH_RETRY: u64 = 100_000_000;
-
-/// When samples are due: at `origin` plus multiples of `period`, in nanoseconds.
-#[derive(Clone, Copy)]
-pub(super) struct Schedule {
-    pub(super) origin: u64,
-    pub(super) period: u64,
-}
 
 struct Sampling {
     ring: Ring<NodeMemory>,
@@ -92,7 +89,7 @@ impl Sampling {
     /// Reads the counters, unless one has died or moved away. After a pause, `resumed` has it find
     /// out for how long they were stopped.
     fn read(&mut self, resumed: bool, irqs_off: &IrqsOff) -> Option<()> {
-        let now = timer::now();
+        let (now, moment) = (timer::now(), Moment::now(irqs_off));
         let elapsed = self.sampled_at.map_or(0, |then| now.saturating_sub(then));
         let (totals, waited) = self.values.split_at_mut_checked(self.counters.len())?;
         let mut stopped = 0u64;
@@ -102,7 +99,7 @@ impl Sampling {
             .zip(&mut self.readings)
             .zip(totals.iter_mut().zip(waited))
         {
-            let reading = shared.counter.read_local(irqs_off)?;
+            let reading = shared.counter.read_at(&moment)?;
             let earlier = mem::replace(last, reading);
             let enabled = reading.enabled.saturating_sub(earlier.enabled);
             let running = reading.running.saturating_sub(earlier.running);
@@ -159,7 +156,7 @@ pub(super) type TimedLane = Timer<Lane>;
 pub(super) struct Lane {
     pub(super) domain: Id,
     number: u32,
-    schedule: Schedule,
+    period: u64,
     memory: NodeMemory,
     initial_blocks: usize,
     recorder: Arc<Recorder>,
@@ -181,7 +178,7 @@ impl timer::Handler for Lane {
             sampling.quiet_until = began.saturating_add(GROWTH_RETRY);
         }
         let cost = timer::now().saturating_sub(began);
-        let next = sampling.pace.next(self.schedule.period, cost, samplers);
+        let next = sampling.pace.next(self.period, cost, samplers);
         drop(sampling);
 
         if asks {
@@ -199,14 +196,14 @@ impl Lane {
     /// at most `most_blocks` at first, and opens with the record that describes it.
     pub(super) fn new(
         recorder: &Arc<Recorder>,
-        (number, schedule): (u32, Schedule),
+        (number, period): (u32, u64),
         (domain, cpu): (Id, CpuId),
         counters: KVec<Arc<Shared>>,
         most_blocks: usize,
     ) -> Result<Arc<TimedLane>> {
         let memory = NodeMemory(cpu);
         let words = record::sample_words(counters.len(), false);
-        let blocks = growth::initial_blocks(schedule.period, words).min(most_blocks);
+        let blocks = growth::initial_blocks(period, words).min(most_blocks);
         let mut ring = Ring::new(&memory, blocks).ok_or(ENOMEM)?;
 
         let mut buffer =
@@ -234,7 +231,7 @@ impl Lane {
         let lane = pin_init!(Self {
             domain,
             number,
-            schedule,
+            period,
             memory,
             initial_blocks: ring.blocks(),
             recorder: recorder.clone(),
@@ -317,7 +314,7 @@ impl Lane {
 impl TimedLane {
     /// Has the lane sample on the CPU that its counters are on now, starting at once. Fails if
     /// they have died.
-    pub(super) fn follow_counters(&self, _: &Held) -> Result {
+    pub(super) fn follow_counters(&self, schedule: Schedule, _: &Held) -> Result {
         let (here, there) = {
             let sampling = self.sampling.lock();
             (sampling.cpu, common_cpu(&sampling.counters))
@@ -335,9 +332,7 @@ impl TimedLane {
             sampling.cpu = Some(there);
             drop(sampling);
 
-            let Schedule { origin, period } = self.schedule;
-            let late = timer::now().saturating_sub(origin).checked_rem(period);
-            self.start(delta(period.saturating_sub(late.unwrap_or(0))), irqs_off);
+            self.start(delta(schedule.next_sample(timer::now())), irqs_off);
             Ok(())
         })?
     }

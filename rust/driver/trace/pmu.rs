@@ -17,14 +17,16 @@ use crate::{
             Directory,
             Groups, //
         },
+        timer,
         work::Handler, //
     },
-    driver::place::FirstOnline,
+    driver::place::Online,
     ring::record::{
         END_PERIOD,
         LEAST_PERIOD,
         MOST_PERIOD,
-        SETS, //
+        SETS,
+        UNPINNED, //
     }, //
 };
 use kernel::{
@@ -33,9 +35,6 @@ use kernel::{
     time::Delta, //
 };
 
-/// How often records are delivered: this, or the period if that is longer, up to [`SLOWEST`].
-const USUAL: i64 = 10_000_000;
-const SLOWEST: i64 = 100_000_000;
 /// How soon delivery goes on when a backlog is too long for one interrupt.
 const BACKLOG: Delta = Delta::from_millis(1);
 
@@ -69,11 +68,11 @@ impl perf::Pmu for TracePmu {
     fn event_init(&self, event: &mut perf::NewEvent<'_>) -> Result<Self::Data> {
         event.cpu()?;
         event.allow_kernel_counters()?;
-        let sets = event.config();
+        let config = event.config();
         let period = event.period().ok_or(EINVAL)?;
         // Mapping the AUX area would stop an event that is already running, and for good.
         if event.starts_enabled()
-            || !(1..1 << SETS.len()).contains(&sets)
+            || !(1..1 << SETS.len()).contains(&(config & !UNPINNED))
             || !(LEAST_PERIOD..=MOST_PERIOD).contains(&period)
         {
             return Err(EINVAL);
@@ -86,22 +85,21 @@ impl perf::Pmu for TracePmu {
             // Those that have just been closed must give back their share of the user's limit.
             recordings.retain(|recording| recording.tend(sources, held));
             recordings.reserve(1, GFP_KERNEL)?;
-            let recording = Recording::open(&self.0, sets, period, sources, held)?;
+            let recording = Recording::open(&self.0, config, period, sources, held)?;
             recordings.push_within_capacity(recording.clone())?;
             Ok(data.write(TraceEvent(recording)))
         })
     }
 
     fn tick(tick: &mut perf::Tick<'_>, TraceEvent(recording): &TraceEvent) -> Option<Delta> {
-        recording.advance(Stage::Sampling);
+        recording.begin();
         recording.retry_survey();
         let delivery = tick.aux().map(|mut aux| recording.deliver(&mut aux));
         let (records, backlog) = delivery.unwrap_or_default();
         tick.add_count(records);
-        let period = i64::try_from(recording.schedule.period).ok()?;
         Some(match backlog {
             true => BACKLOG,
-            false => Delta::from_nanos(period.clamp(USUAL, SLOWEST)),
+            false => timer::delta(recording.schedule().next_delivery(timer::now())),
         })
     }
 
@@ -118,11 +116,12 @@ impl perf::Pmu for TracePmu {
 pub(super) fn files(counting_driver: &str) -> Result<Groups> {
     let mut top = Directory::top();
     // One event covers the machine, so tools should open it on one CPU.
-    top.cpus(fmt!("cpumask"), FirstOnline(1))?;
+    top.cpus(fmt!("cpumask"), Online::OneHousekeeper)?;
     top.text(fmt!("counting_driver"), fmt!("{counting_driver}"))?;
     let mut format = Directory::named(c"format");
     for (bit, (name, _)) in SETS.iter().enumerate() {
         format.text(fmt!("{name}"), fmt!("config:{bit}"))?;
     }
+    format.text(fmt!("unpinned"), fmt!("config:{}", UNPINNED.ilog2()))?;
     Groups::new([top, format])
 }

@@ -5,7 +5,6 @@
 use super::{
     lane::{
         Lane,
-        Schedule,
         TimedLane, //
     },
     memory::Budget,
@@ -24,7 +23,10 @@ use crate::{
     },
     driver::{
         place::Id,
-        sources::Sources, //
+        sources::{
+            Sources,
+            Wanted, //
+        }, //
     },
     ring::{
         growth,
@@ -32,7 +34,8 @@ use crate::{
             self,
             Body,
             Record, //
-        }, //
+        },
+        schedule::Schedule, //
     }, //
 };
 use core::{
@@ -95,9 +98,11 @@ struct Outbox {
 #[pin_data]
 pub(super) struct Recording {
     recorder: Arc<Recorder>,
-    /// A mask over [`record::SETS`].
-    sets: u64,
-    pub(super) schedule: Schedule,
+    /// A mask over [`record::SETS`], perhaps with [`record::UNPINNED`].
+    config: u64,
+    period: u64,
+    /// When the event was first enabled; until then, when it was opened.
+    origin: AtomicU64,
     budget: Budget,
     stage: AtomicU8,
     /// A domain may be online that has no lane.
@@ -111,21 +116,19 @@ pub(super) struct Recording {
 }
 
 impl Recording {
-    /// Opens a lane for each online domain that has any of the `sets`.
+    /// Opens a lane for each online domain that has any of the sets in `config`.
     pub(super) fn open(
         recorder: &Arc<Recorder>,
-        sets: u64,
+        config: u64,
         period: u64,
         sources: &mut Sources,
         held: &Held,
     ) -> Result<Arc<Self>> {
         let recording = pin_init!(Self {
             recorder: recorder.clone(),
-            sets,
-            schedule: Schedule {
-                origin: timer::now(),
-                period,
-            },
+            config,
+            period,
+            origin: AtomicU64::new(timer::now()),
             budget: Budget::new(recorder.ring_limit_kib),
             stage: AtomicU8::new(Stage::Opened as u8),
             needs_survey: AtomicBool::new(false),
@@ -142,6 +145,21 @@ impl Recording {
         let lanes = recording.lanes_opened.load(Relaxed);
         recording.first_lanes.store(lanes, Relaxed);
         (lanes > 0).then_some(recording).ok_or(ENODEV)
+    }
+
+    pub(super) fn schedule(&self) -> Schedule {
+        Schedule {
+            origin: self.origin.load(Relaxed),
+            period: self.period,
+        }
+    }
+
+    /// Starts sampling, unless it has been started before.
+    pub(super) fn begin(&self) {
+        if !self.has_reached(Stage::Sampling) {
+            self.origin.store(timer::now(), Relaxed);
+            self.advance(Stage::Sampling);
+        }
     }
 
     fn has_reached(&self, stage: Stage) -> bool {
@@ -216,7 +234,7 @@ impl Recording {
 
     fn follow_counters(&self, sources: &mut Sources, held: &Held) {
         for lane in self.lanes().filter(|lane| lane.is_open()) {
-            if lane.follow_counters(held).is_err() {
+            if lane.follow_counters(self.schedule(), held).is_err() {
                 sources.release(lane.close(true));
                 self.needs_survey.store(true, Relaxed);
             }
@@ -233,7 +251,10 @@ impl Recording {
     fn open_lanes(&self, sources: &mut Sources, held: &Held) -> Result {
         self.drop_spent_lanes()?;
         let mut missing = KVec::<(Id, CpuId)>::new();
-        for cpu in cpu::online() {
+        // Each domain is looked at through its first CPU here, which costs that an interrupt.
+        let of_kind =
+            |isolated| cpu::online().filter(move |&cpu| cpu::is_isolated(cpu) == isolated);
+        for cpu in [false, true].into_iter().flat_map(of_kind) {
             for id in Id::all_of(cpu)? {
                 let place = missing.partition_point(|(other, _)| *other < id);
                 if missing.get(place).is_none_or(|(other, _)| *other != id) {
@@ -265,7 +286,11 @@ impl Recording {
         held: &Held,
     ) -> Result {
         let (id, cpu) = place;
-        let counters = sources.acquire(&|stem| record::selects(self.sets, stem), id, cpu, held)?;
+        let wanted = Wanted {
+            stem: &|stem| record::selects(self.config, stem),
+            pinned: self.config & record::UNPINNED == 0,
+        };
+        let counters = sources.acquire(wanted, id, cpu, held)?;
         if counters.is_empty() {
             return Ok(());
         } else if self.budget.pinnable() < growth::LEAST_BLOCKS {
@@ -273,7 +298,7 @@ impl Recording {
         }
         let mut offered = KVec::new();
         offered.extend_from_slice(&counters, GFP_KERNEL)?;
-        let identity = (self.lanes_opened.load(Relaxed), self.schedule);
+        let identity = (self.lanes_opened.load(Relaxed), self.period);
         let lane = || Lane::new(&self.recorder, identity, place, counters, most_blocks);
         let lane = self.budget.account.charge(lane)?;
 
@@ -332,7 +357,7 @@ impl Recording {
 
     /// Stops at the first record that `send` refuses.
     fn send_all(&self, outbox: &mut Outbox, ended: bool, send: &mut impl FnMut(&[u64]) -> bool) {
-        let Schedule { origin, period } = self.schedule;
+        let Schedule { origin, period } = self.schedule();
         if !outbox.start_sent {
             let start = Body::Start {
                 version: record::VERSION,

@@ -3,6 +3,8 @@
 //! Marks against a register that behaves as the hardware does.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::Barrier;
 use uncore_hw::mark::{Mark, Register};
 
 const RANGE: u64 = 1 << 48;
@@ -95,10 +97,7 @@ fn any_step_that_a_register_can_hold_is_exact() {
             let events = random_step(&mut random, room);
             counter.count(events);
             expected = expected.wrapping_add(events);
-            if random.bool() {
-                assert_eq!(counter.total(false), expected);
-            }
-            assert_eq!(counter.total(true), expected);
+            assert_eq!(counter.total(random.bool()), expected);
             assert!(!counter.mark.take_loss());
         }
     }
@@ -116,14 +115,33 @@ fn saturation_is_reported_once_and_counting_goes_on() {
 }
 
 #[test]
-fn another_cpu_never_writes_and_reports_a_register_for_as_long_as_it_sticks() {
-    let counter = Counter::new(true, 0);
-    counter.round_write.set(Some(|_| panic!("written")));
-    counter.count(RANGE);
-    for _ in 0..2 {
-        assert_eq!(counter.total(false), 0);
-        assert!(counter.mark.take_loss());
+fn a_stop_waits_for_another_cpu_that_is_rewinding_the_register() {
+    struct Slow(AtomicU64, Barrier);
+    impl Register for Slow {
+        fn read(&self) -> u64 {
+            self.0.load(SeqCst)
+        }
+        fn write(&self, count: u64) {
+            self.1.wait();
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            self.0.store(count, SeqCst);
+        }
+        fn is_enabled(&self) -> bool {
+            true
+        }
+        fn enable(&self) {}
     }
+    let (mark, register) = (
+        Mark::new(true),
+        Slow((RANGE / 2 + 3).into(), Barrier::new(2)),
+    );
+    mark.start(0, false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(mark.step(&register, false), RANGE / 2 + 3));
+        register.1.wait();
+        assert_eq!(mark.last_step(&register), 0);
+        assert_eq!((register.read(), mark.stop()), (3, 3));
+    });
 }
 
 #[test]

@@ -149,18 +149,12 @@ pub fn move_caller(soak: &mut Soak) -> Result<()> {
 
 pub fn huge_step(soak: &mut Soak) -> Result<()> {
     let (signal, count) = (soak.pick_signal()?, soak.rng.u64(1 << 46..=LARGEST_STEP));
-    // Only a read on its owner winds a UMC's register back; see `read_from_afar`.
-    let mut sites = soak.machine.sites.iter();
-    let controller = sites.find(|site| site.signal == signal && site.kind == Kind::Controller);
-    if let Some(site) = controller.filter(|site| soak.machine.is_live(site)) {
-        machine::run_on(site.owner()?)?;
-    }
     soak.check_signal(signal)?;
     soak.inject(signal, count)?;
     soak.check_signal(signal)
 }
 
-/// Reads from a CPU that is not the owner should keep a UMC from saturating too.
+/// Reads from a CPU that is not the owner keep a UMC from saturating too.
 pub fn read_from_afar(soak: &mut Soak) -> Result<()> {
     let site = soak.any_site(|site| site.kind == Kind::Controller)?;
     let (event, owner) = (site.count()?, site.owner()?);
@@ -170,8 +164,6 @@ pub fn read_from_afar(soak: &mut Soak) -> Result<()> {
         site.signal.inject(LARGEST_STEP)?;
         let count = event.read()?.count;
         ensure!(count == expected, "read {count}, not {expected}");
-        // The owner may be asked to wind the register back, rather than waited for.
-        std::thread::sleep(std::time::Duration::from_millis(200));
     }
     Ok(())
 }
@@ -179,7 +171,6 @@ pub fn read_from_afar(soak: &mut Soak) -> Result<()> {
 /// The span in which a UMC stuck must show as not counted, and the next must count.
 pub fn saturate(soak: &mut Soak) -> Result<()> {
     let site = soak.any_site(|site| site.kind == Kind::Controller)?;
-    machine::run_on(site.owner()?)?;
     let event = site.count()?;
     site.signal.inject(5)?;
     let before = event.read()?;

@@ -227,9 +227,9 @@ pub static SCENARIOS: &[Scenario] = &[
     ),
     scenario(
         "distant-reader",
-        0,
+        2,
         Needs::Solitude,
         counting::read_from_afar,
-        "huge steps, read away from the owner (not in the mix)",
+        "huge steps, read away from the owner",
     ),
 ];
