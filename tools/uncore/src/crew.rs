@@ -19,11 +19,11 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mode {
     /// One thread visits the CPUs in turn, then restores its affinity.
-    ///
-    /// Documentation/uncore.rst has the measurement behind this default.
-    #[default]
     Single,
     /// Each CPU has a thread of its own, which stays pinned there.
+    ///
+    /// Documentation/figures.rst has the measurement behind this default.
+    #[default]
     Threaded,
 }
 

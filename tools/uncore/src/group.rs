@@ -6,7 +6,7 @@ use crate::crew::OnCpu;
 use crate::machine::Site;
 use crate::plan::Probe;
 use crate::sample::Measured;
-use crate::Obstructed;
+use crate::{holders, Machine, Obstructed};
 use anyhow::{bail, Context, Result};
 use nix::errno::Errno;
 use perf_event::{events::Raw, Builder, Counter, ReadFormat};
@@ -24,6 +24,17 @@ pub enum Notice {
     Busy(String),
     /// This PMU would not open its events.
     Refused(String),
+}
+
+impl Notice {
+    /// Returns it in words, with the holders of any counters that it misses.
+    pub fn explain(&self, machine: &Machine) -> String {
+        let quote = match self {
+            Self::Busy(pmu) => holders::read(&machine.sysfs).map(|t| holders::quote(&t, pmu)),
+            _ => None,
+        };
+        format!("{self}{}", quote.unwrap_or_default())
+    }
 }
 
 impl fmt::Display for Notice {

@@ -17,6 +17,7 @@
 pub mod cpus;
 pub mod crew;
 pub mod doctor;
+pub mod feed;
 pub mod group;
 pub mod holders;
 pub mod input;
@@ -30,6 +31,7 @@ pub mod selftest;
 pub mod session;
 
 pub use crew::Mode;
+pub use feed::Feed;
 pub use machine::{Machine, Scope};
 pub use metric::{rows, Metric, Per, Row, Value};
 pub use plan::Selection;

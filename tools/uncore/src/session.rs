@@ -5,11 +5,11 @@
 use crate::cpus::Cpus;
 use crate::crew::{Crew, Mode};
 use crate::group::{Group, Notice};
-use crate::{holders, Machine, Sample, Selection};
+use crate::{Machine, Sample, Selection};
 use anyhow::{ensure, Result};
 use nix::sys::resource::{getrlimit, setrlimit, Resource};
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Descriptors beyond the events: the standard three, output, pipes and sysfs.
 const SPARE_DESCRIPTORS: u64 = 16;
@@ -68,6 +68,13 @@ impl Session {
         self.started
     }
 
+    /// Has a session that has just started carry on a count that began at `started` and has covered
+    /// `time`. What lies between shows as a gap.
+    pub fn continue_from(&mut self, started: Instant, time: Duration) {
+        (self.started, self.totals.time, self.totals.span) = (started, time, time);
+        self.groups.iter_mut().for_each(|group| group.late = true);
+    }
+
     /// Returns what was counted from the start up to the last [`Session::sample`].
     pub fn totals(&self) -> &Sample {
         &self.totals
@@ -80,13 +87,7 @@ impl Session {
 
     /// Returns `notice` in words, with the holders of any counters that it misses.
     pub fn explain(&self, notice: &Notice) -> String {
-        let quote = match notice {
-            Notice::Busy(pmu) => {
-                holders::read(&self.machine.sysfs).map(|t| holders::quote(&t, pmu))
-            }
-            _ => None,
-        };
-        format!("{notice}{}", quote.unwrap_or_default())
+        notice.explain(&self.machine)
     }
 
     /// Returns what was counted since the last call, and picks up domains that have come online.

@@ -30,6 +30,15 @@ pub struct Tap {
 impl Tap {
     /// Starts recording `sets`, a mask over [`record::SETS`], every `period`.
     pub fn start(machine: &Machine, sets: u64, period: Duration) -> Result<Self> {
+        Self::open(machine, sets, period, false)
+    }
+
+    /// Does the same for a reader that wants each sample at once, and that pins no counter.
+    pub fn start_live(machine: &Machine, sets: u64, period: Duration) -> Result<Self> {
+        Self::open(machine, sets | record::UNPINNED, period, true)
+    }
+
+    fn open(machine: &Machine, sets: u64, period: Duration, live: bool) -> Result<Self> {
         let directory = machine.sysfs.join(pmu::DEVICES).join(PMU);
         if !directory.exists() {
             bail!(Obstructed(format!(
@@ -44,7 +53,8 @@ impl Tap {
         let cpu = cpus::usable().first().copied().unwrap_or(0);
         let mut builder = builder(pmu::read_number(&directory.join("type"))?, sets, cpu);
         builder.sample_period(period.as_nanos() as u64);
-        let mut event = match builder.aux_watermark(bytes as u32 / 4).build() {
+        let watermark = if live { 1 } else { bytes as u32 / 4 };
+        let mut event = match builder.aux_watermark(watermark).build() {
             Err(error) if error.raw_os_error() == Some(Errno::ENODEV as i32) => bail!(
                 "no source gives the events to record on this processor; 'uncore list' shows what \
                  it has"

@@ -46,13 +46,21 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Starts counting `selection` on this machine.
-    pub fn start(&self, selection: &Selection) -> Result<Session> {
-        let mode = match self.threads {
+    /// Returns whether the user has said how the counters are to be read.
+    pub fn is_chosen(&self) -> bool {
+        self.threads.is_some()
+    }
+
+    pub fn mode(&self) -> Mode {
+        match self.threads {
             None => Mode::default(),
             Some(true) => Mode::Threaded,
             Some(false) => Mode::Single,
-        };
-        Session::start(Machine::discover()?, selection.clone(), mode)
+        }
+    }
+
+    /// Starts counting `selection` on this machine.
+    pub fn start(&self, selection: &Selection) -> Result<Session> {
+        Session::start(Machine::discover()?, selection.clone(), self.mode())
     }
 }
