@@ -12,6 +12,7 @@ pub mod events;
 pub mod hypercall;
 pub mod launch;
 pub mod machine;
+pub mod meter;
 pub mod parse;
 mod plugin;
 pub mod topology;

@@ -91,12 +91,6 @@ unsafe extern "C" fn on_translation(block: Handle, watch_memory: usize) {
     // indices stay below its length, and `bytes` has the room that is stated.
     unsafe {
         let length = qemu_plugin_tb_n_insns(block);
-        qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(
-            block,
-            INLINE_ADD,
-            instructions,
-            length as u64,
-        );
         // A CPUID or RDMSR may have ended the block before. If an interrupt came
         // between, this is its handler, which has yet to save the registers.
         qemu_plugin_register_vcpu_tb_exec_cond_cb(
@@ -109,7 +103,8 @@ unsafe extern "C" fn on_translation(block: Handle, watch_memory: usize) {
             0,
         );
 
-        let mut follows_read = false;
+        let meter = model().meter();
+        let (mut follows_read, mut executed) = (false, length);
         for index in 0..length {
             let instruction = qemu_plugin_tb_get_insn(block, index);
             let hook = |callback: CpuCallback, flags, data| {
@@ -117,6 +112,12 @@ unsafe extern "C" fn on_translation(block: Handle, watch_memory: usize) {
             };
             if follows_read {
                 hook(after, WRITES_REGISTERS, 0);
+            }
+            let address = qemu_plugin_insn_vaddr(instruction);
+            if meter.watches(address) {
+                hook(meter_call, READS_REGISTERS, address as usize);
+            } else if meter.is_on() && address > i64::MAX as u64 {
+                hook(meter_instruction, NO_REGISTERS, address as usize);
             }
             let mut bytes = [0; 15];
             let size = qemu_plugin_insn_data(instruction, bytes.as_mut_ptr(), bytes.len());
@@ -126,7 +127,9 @@ unsafe extern "C" fn on_translation(block: Handle, watch_memory: usize) {
                 Some(0x30) => hook(before_wrmsr, WRITES_REGISTERS, 0),
                 Some(0x32) => hook(before_rdmsr, WRITES_REGISTERS, ends_block),
                 Some(0x33) => {
-                    let offset = qemu_plugin_insn_vaddr(instruction) as usize % 4096;
+                    // The rest of the block is left, and runs as a block of its own.
+                    executed = executed.min(index + 1);
+                    let offset = address as usize % 4096;
                     hook(instead_of_rdpmc, WRITES_PC, offset + size)
                 }
                 Some(0xa2) => hook(before_cpuid, READS_REGISTERS, ends_block),
@@ -143,11 +146,30 @@ unsafe extern "C" fn on_translation(block: Handle, watch_memory: usize) {
                 );
             }
         }
+        qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(
+            block,
+            INLINE_ADD,
+            instructions,
+            executed as u64,
+        );
     }
+}
+
+extern "C" fn meter_call(_: c_uint, address: usize) {
+    let (cpu, returns_to) = (model().cpu(), model().return_address());
+    model().meter().step(cpu, address as u64, returns_to);
+}
+
+extern "C" fn meter_instruction(_: c_uint, address: usize) {
+    model().meter().step(model().cpu(), address as u64, None);
 }
 
 extern "C" fn before_cpuid(_: c_uint, ends_block: usize) {
     model().cpuid(ends_block != 0);
+    if let Some(watch_memory) = model().take_need_to_translate() {
+        // SAFETY: As in `before_wrmsr`.
+        unsafe { qemu_plugin_reset(model().id, attach, watch_memory.into()) }
+    }
 }
 
 extern "C" fn before_rdmsr(_: c_uint, ends_block: usize) {

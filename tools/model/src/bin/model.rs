@@ -15,6 +15,7 @@ usage: model inject KIND COUNT [--cpu N] [--channel N] [--slice N] [--remote] [-
        model stream SIZE [--write] [--cpu N]
        model fault df|l3|umc none|trap|trap-rdpmc|ignore|ignore-count [--cpu N]
        model leftover | sleep
+       model meter [ADDRESS...]
        model stats | registers | writes
 
 KIND: dram-read dram-write dram-activate dram-precharge umc-clock umc-data-slots

@@ -8,9 +8,10 @@ use crate::chip::{self, Chip, Violation};
 use crate::command::{self, Reply};
 use crate::launch::Options;
 use crate::machine::Machine;
+use crate::meter::Meter;
 use crate::topology::Topology;
 use crate::traffic::Traffic;
-use crate::{cpuid, hypercall};
+use crate::{cpuid, hypercall, parse};
 use anyhow::{anyhow, Context, Result};
 use std::fs::File;
 use std::io::Write;
@@ -37,6 +38,7 @@ pub struct Registers {
     general: [Register; 4],
     rsi: Register,
     rdi: Register,
+    rsp: Register,
     pub rip: Register,
     cs: Register,
     cr4: Register,
@@ -104,6 +106,9 @@ pub struct Model {
     chip: Mutex<Chip>,
     violations: File,
     watching_memory: AtomicBool,
+    meter: Mutex<Meter>,
+    /// The meter has changed, and with it the hooks that code needs.
+    needs_translating: AtomicBool,
     started: Instant,
 }
 
@@ -140,6 +145,8 @@ impl Model {
             topology,
             violations,
             watching_memory: AtomicBool::new(false),
+            meter: Mutex::default(),
+            needs_translating: AtomicBool::new(false),
             started: Instant::now(),
         };
         MODEL
@@ -157,10 +164,42 @@ impl Model {
             general: [c"rax", c"rbx", c"rcx", c"rdx"].map(Register::find),
             rsi: Register::find(c"rsi"),
             rdi: Register::find(c"rdi"),
+            rsp: Register::find(c"rsp"),
             rip: Register::find(c"rip"),
             cs: Register::find(c"cs"),
             cr4: Register::find(c"cr4"),
         })
+    }
+
+    pub fn meter(&self) -> MutexGuard<Meter> {
+        lock(&self.meter)
+    }
+
+    /// Returns where the function that is just beginning will return to.
+    pub fn return_address(&self) -> Option<u64> {
+        let bytes = api::read_memory(self.registers().rsp.get(), 8)?;
+        Some(u64::from_le_bytes(bytes.try_into().ok()?))
+    }
+
+    /// Returns whether memory is watched, if all code is to be translated anew.
+    pub fn take_need_to_translate(&self) -> Option<bool> {
+        let is_needed = self.needs_translating.swap(false, Relaxed);
+        is_needed.then(|| self.watching_memory.load(Relaxed))
+    }
+
+    /// Reports on the functions metered so far, and goes on with those at `addresses`.
+    fn replace_meter(&self, addresses: &[&str]) -> Reply {
+        match addresses
+            .iter()
+            .map(|text| parse::number(text))
+            .collect::<Result<Vec<_>>>()
+        {
+            Ok(functions) => {
+                self.needs_translating.store(true, Relaxed);
+                Reply::Done(std::mem::replace(&mut *self.meter(), Meter::new(functions)).report())
+            }
+            Err(error) => Reply::Refused(error.to_string()),
+        }
     }
 
     /// Locks the chip and brings it up to date.
@@ -245,7 +284,11 @@ impl Model {
         };
         let request = String::from_utf8_lossy(&request);
         let words: Vec<_> = request.split_terminator('\0').collect();
-        let (status, text) = match command::run(&mut self.chip(), &words, self.instructions.sum()) {
+        let reply = match &words[..] {
+            ["meter", addresses @ ..] => self.replace_meter(addresses),
+            _ => command::run(&mut self.chip(), &words, self.instructions.sum()),
+        };
+        let (status, text) = match reply {
             Reply::Done(text) => (0, text),
             Reply::Incomplete(text) => (1, text),
             Reply::Refused(text) => (hypercall::REFUSED, text),
