@@ -4,7 +4,7 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: all module tool demo test soak clean
+.PHONY: all module tool demo test soak bench clean
 
 all: module tool
 
@@ -24,6 +24,9 @@ soak:
 	@scripts/soak $(if $(MINUTES),--minutes "$(MINUTES)") $(if $(SEED),--seed "$(SEED)") \
 		$(if $(OPERATIONS),--operations "$(OPERATIONS)") \
 		$(if $(KERNELS),--kernels "$(KERNELS)") $(if $(PARTS),--parts "$(PARTS)")
+
+bench:
+	@scripts/bench $(PARTS)
 
 # Downloads and kernel metadata stay: other checkouts share them.
 clean:

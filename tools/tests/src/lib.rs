@@ -17,12 +17,14 @@
 //! ```
 
 mod config;
+mod cost;
 mod guest;
 mod perf;
 mod pool;
 mod vm;
 
 pub use config::{debug, script, Config, Driver};
+pub use cost::Stats;
 pub use guest::Guest;
 pub use perf::{Reading, Row};
 pub use vm::Output;

@@ -24,6 +24,7 @@ macro_rules! on_both_drivers {
 }
 
 mod callchains;
+mod cost;
 mod counting;
 mod diagnosing;
 mod differential;

@@ -46,14 +46,15 @@ fn a_user_needs_perfs_leave_and_enough_descriptors() {
     guest.sh(&format!("echo {} >{paranoid}", before.trim()));
 }
 
-/// One boot serves all that a shared guest cannot. CPUs 0, 2, 4 and 6 own the domains.
+/// One boot serves all that a shared guest cannot. CPUs 0, 3, 4 and 6 own the domains.
 #[test]
 fn zen_3_with_isolated_and_hogged_cpus() {
     let mut guest = Config::new("milan", Driver::Rust)
-        .with("--append", "isolcpus=4")
+        .with("--append", "isolcpus=4,5 nohz_full=2")
         .with("--copy", "/usr/bin/chrt")
         .private_guest();
     memory_events_share_the_fabric(&mut guest);
+    crate::cost::isolated_cpus_are_spared(&mut guest);
     readers_keep_to_their_cpus(&mut guest);
     a_real_time_task_stalls_nothing(&mut guest);
 }
@@ -91,7 +92,7 @@ fn readers_keep_to_their_cpus(guest: &mut Guest) {
     let in_cpuset = "echo $$ >/sys/fs/cgroup/few/cgroup.procs;";
     for mode in MODES {
         // Its own affinity would allow the isolated CPU.
-        for (launcher, barred, owner) in [("taskset -c 0-7", "4", "6"), (in_cpuset, "4567", "2")] {
+        for (launcher, barred, owner) in [("taskset -c 0-7", "4", "6"), (in_cpuset, "4567", "3")] {
             counts_every_l3(guest, launcher, mode);
             let cpus = guest.sh(visited);
             assert!(cpus.contains(owner) && !cpus.contains(|cpu| barred.contains(cpu)));

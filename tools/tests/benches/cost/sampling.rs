@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What one sample of the whole machine costs, by each tool.
+
+use crate::spread::Spread;
+use std::time::Duration;
+use vm_tests::{Driver, Guest, Stats};
+
+const PATIENCE: Duration = Duration::from_secs(1800);
+
+/// Reads and writes on 24 channels, and accesses and misses in 4 caches.
+const COUNTERS: u64 = 56;
+const UMC: [&str; 2] = ["event=0xa,rdwrmask=1", "event=0xa,rdwrmask=2"];
+const L3: [&str; 2] = ["event=4,umask=0xff", "event=4,umask=1"];
+
+pub const RECORD: &str = "uncore record -f -o /tmp/data -I 10ms";
+const STAT: &str = "uncore stat --csv -I 10ms -m memory_bytes,l3_miss_ratio";
+
+/// Returns the guest's instructions, on all CPUs, for each sample of `counters` that `command` takes.
+///
+/// It looks at three stretches of the running command, and takes from each an idle one as long.
+/// Samples are told from the register reads, since no tool keeps quite to its interval.
+pub fn instructions(guest: &mut Guest, command: &str, counters: u64) -> Spread {
+    let script = format!(
+        "stretches() {{ for _ in 1 2 3; do model stats; sleep 0.5; done; model stats; }}
+         reads() {{ model stats | {{ read -r _ count; echo $count; }}; }}
+         stretches; echo =; goal=$(($(reads) + 20 * {counters}))
+         setsid {command} >/tmp/said 2>&1 &
+         until (($(reads) > goal)); do kill -0 $! || {{ cat /tmp/said; exit 1; }}; sleep 0.2; done
+         stretches; kill -KILL -- -$!; wait; sleep 0.5"
+    );
+    let output = guest.run_within(&script, PATIENCE);
+    assert_eq!(output.status, 0, "{}", output.text);
+    let (idle, busy) = output.text.split_once('=').unwrap();
+    let idle = Stats::changes(idle).into_iter();
+    let idle: Spread = idle.map(|it| it.instructions as f64).collect();
+    let cost =
+        |it: Stats| (it.instructions as f64 - idle.median) * counters as f64 / it.reads as f64;
+    Stats::changes(busy).into_iter().map(cost).collect()
+}
+
+fn perf_stat(interval: u32) -> String {
+    let events = UMC.map(|it| format!("-e amd_umc/{it}/ ")).concat()
+        + &L3.map(|it| format!("-e amd_l3/{it}/ ")).concat();
+    format!("perf stat -a -x, -I {interval} {events}")
+}
+
+/// A group cannot span PMUs, so each needs a clock of its own.
+fn clock_groups() -> String {
+    let umcs = (0..24).map(|n| (format!("amd_umc_{n}"), UMC, n / 12 * 4));
+    let caches = (0..4).map(|n| ("amd_l3".into(), L3, n * 2));
+    let groups = umcs.chain(caches).map(|(pmu, events, cpu)| {
+        let members = events.map(|it| format!(",{pmu}/{it},cpu={cpu}/")).concat();
+        format!("-e '{{cpu-clock/period=10000000,cpu={cpu}/{members}}}:S' ")
+    });
+    let groups = groups.collect::<Vec<_>>().concat();
+    format!("perf record -a -B -N --synth=no --no-bpf-event -o /tmp/data {groups}")
+}
+
+pub fn run() {
+    let peers = &mut crate::genoa(Driver::C)
+        .with("--with", "likwid")
+        .private_guest();
+    // LIKWID goes first: it takes even a stopped counter's event code for a sign of use.
+    peers.sh("modprobe msr");
+    let likwid = "likwid-perfctr -g MEMREAD -c 0,4 -O -t 10ms sleep 1000";
+    let likwid = instructions(peers, likwid, 24);
+    let perf = instructions(peers, &perf_stat(10), COUNTERS);
+    let groups = instructions(peers, &clock_groups(), COUNTERS);
+    let perf_calls = peers.calls_in_an_interval(&perf_stat(100), "umask=1/");
+
+    let ours = &mut crate::genoa(Driver::Rust).guest();
+    let mut of = |command: &str| instructions(ours, command, COUNTERS);
+    let rows = [
+        ("perf stat -I, C driver", perf),
+        ("cpu-clock groups with :S, C driver", groups),
+        ("likwid-perfctr -t, only 24 fabric counters", likwid),
+        ("perf stat -I, our driver", of(&perf_stat(10))),
+        (
+            "uncore stat -I --threads off",
+            of(&format!("{STAT} --threads off")),
+        ),
+        (
+            "uncore stat -I --threads on",
+            of(&format!("{STAT} --threads on")),
+        ),
+        ("uncore stat -I", of(STAT)),
+        ("uncore record", of(RECORD)),
+    ];
+    eprintln!("instructions for a sample of {COUNTERS} counters every 10 ms, and the ratio");
+    for (name, cost) in rows {
+        eprintln!("{name:46}{cost:>32}{:7.3}", cost.median / perf.median);
+    }
+
+    let stat = "uncore stat --csv -I 100ms";
+    let our_calls = ours.calls_in_an_interval(stat, ",system,l3_misses,");
+    for (name, (calls, migrations)) in [("perf stat -I", perf_calls), ("uncore stat -I", our_calls)]
+    {
+        eprintln!("{name}: {calls:.1} system calls and {migrations:.1} migrations an interval");
+    }
+}
+
+pub fn record_at_full_rate() {
+    let guest = &mut crate::genoa(Driver::Rust).guest();
+    let mut record = |workload: &str| {
+        let script = format!(
+            "uncore record -f -o /tmp/data -- sh -c '{workload}; grep VmHWM /proc/$PPID/status'
+             stat -c 'bytes %s' /tmp/data"
+        );
+        let output = guest.run_within(&script, PATIENCE);
+        assert_eq!(output.status, 0, "{}", output.text);
+        output.text
+    };
+    eprint!("100,000 periods of 100 us:\n{}", record("sleep 10"));
+
+    // 460 GB/s a socket is the peak of twelve DDR5-4800 channels.
+    let bursts = "for kind in dram-read dram-write l3-miss; do for cpu in 0 4; do \
+        model burst 200000 $kind 720000000 --cpu $cpu >/dev/null & done; done; wait";
+    eprint!("at the channels' peak rate:\n{}", record(bursts));
+}
