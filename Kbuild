@@ -39,6 +39,8 @@ export UNCORE_GENERATED := $(abspath $(obj))/rust/bindings
 # Other modules use the crate through its metadata and its exported symbols.
 # At -Os they would also expect its copies of generic functions.
 RUSTFLAGS_rust/amd_uncore.o := --emit=metadata=$(obj)/rust/libamd_uncore.rmeta -Zshare-generics=n
+# For rust/abstractions/compat.rs.
+RUSTFLAGS_rust/amd_uncore.o += --cfg linux_$(VERSION)_$(PATCHLEVEL)
 RUSTFLAGS_rust/selftest/selftest.o := -L $(obj)/rust --extern amd_uncore
 $(obj)/rust/selftest/selftest.o: $(obj)/rust/amd_uncore.o
 

@@ -5,6 +5,7 @@
 //! All of the module's `unsafe` code is here.
 
 pub mod callchain;
+pub mod compat;
 pub(crate) mod cpu;
 pub mod debugfs;
 pub(crate) mod hotplug;

@@ -13,6 +13,7 @@ mod ring;
 
 pub use abstractions::{
     callchain,
+    compat,
     cpu::{
         run_on,
         IrqsOff, //

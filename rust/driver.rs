@@ -20,6 +20,7 @@ mod trace;
 
 use crate::{
     abstractions::debugfs,
+    compat,
     module_parameters, //
 };
 use counting::Counting;
@@ -40,7 +41,7 @@ pub(crate) struct Driver {
 
 impl kernel::Module for Driver {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let update_interval = module_parameters::update_interval.value();
+        let update_interval = compat::parameter::<u32>(module_parameters::update_interval.value());
         if update_interval == 0 {
             pr_err!("update_interval=0 is no period; give 1 or more milliseconds\n");
             return Err(EINVAL);
@@ -62,7 +63,7 @@ impl kernel::Module for Driver {
                 counting,
             )?)
         };
-        let ring_limit = module_parameters::max_ring_kib.value();
+        let ring_limit = compat::parameter::<u32>(module_parameters::max_ring_kib.value());
         let counting_driver = match counting {
             Some(_) => "amd_uncore_rs",
             None => "amd_uncore",

@@ -9,7 +9,10 @@ use super::{
     numa,
     percpu::PerCpu, //
 };
-use crate::bindings;
+use crate::{
+    bindings,
+    compat, //
+};
 use core::{
     cell::UnsafeCell,
     marker::PhantomData,
@@ -33,10 +36,7 @@ use core::{
 };
 use kernel::{
     prelude::*,
-    sync::{
-        rcu,
-        Mutex, //
-    },
+    sync::Mutex,
     types::NotThreadSafe, //
 };
 
@@ -175,7 +175,7 @@ impl Drop for User {
         }
         let buffers = BUFFERS.swap(ptr::null_mut(), Relaxed);
         drop(guard);
-        rcu::synchronize_rcu();
+        compat::synchronize_rcu();
         // SAFETY: It is the box that the first user made, and every entry in it has been dropped:
         // they keep preemption off, which holds a grace period back.
         drop(unsafe { KBox::from_raw(buffers) });

@@ -4,7 +4,10 @@
 //!
 //! C header: `include/linux/smp.h`
 
-use crate::bindings;
+use crate::{
+    bindings,
+    compat, //
+};
 use core::marker::PhantomData;
 use kernel::{
     cpu::{
@@ -120,7 +123,7 @@ where
             cpu.into(),
             Some(run::<F, R>),
             (&raw mut call).cast(),
-            true,
+            compat::WAIT,
         )
     })?;
     call.result.ok_or(ENXIO)

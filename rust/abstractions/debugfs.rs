@@ -7,7 +7,10 @@
 //!
 //! C header: `include/linux/debugfs.h`
 
-use crate::bindings;
+use crate::{
+    bindings,
+    compat, //
+};
 use core::{
     marker::PhantomData,
     ptr, //
@@ -101,10 +104,14 @@ impl<T: Content> File<T> {
 }
 
 /// Not inlined into other modules, which cannot call our shims.
+///
+/// # Safety
+///
+/// `module` must be null or a module that is there.
 #[inline(never)]
-fn is_loading(module: &ThisModule) -> bool {
-    // SAFETY: The pointer is null or a module that is there.
-    unsafe { bindings::shim_module_is_loading(module.as_ptr()) }
+unsafe fn is_loading(module: *mut bindings::module) -> bool {
+    // SAFETY: By the safety requirements.
+    unsafe { bindings::shim_module_is_loading(module) }
 }
 
 struct Operations<M, T>(PhantomData<(M, T)>);
@@ -112,7 +119,7 @@ struct Operations<M, T>(PhantomData<(M, T)>);
 impl<M: ModuleMetadata, T: Content> Operations<M, T> {
     /// Static, because a file that has been removed is still closed through it.
     const TABLE: &'static bindings::file_operations = &bindings::file_operations {
-        owner: M::THIS_MODULE.as_ptr(),
+        owner: compat::module_of::<M>(),
         open: Some(Self::open),
         read: Some(bindings::seq_read),
         write: Some(Self::write),
@@ -143,7 +150,8 @@ impl<M: ModuleMetadata, T: Content> Operations<M, T> {
     /// Only for debugfs to call, for the file that [`File::new`] created.
     unsafe extern "C" fn open(inode: *mut bindings::inode, file: *mut bindings::file) -> c_int {
         // A module that fails to load is freed whoever holds it, and closing would then call into it.
-        if is_loading(&M::THIS_MODULE) {
+        // SAFETY: The owner is the module whose code this is.
+        if unsafe { is_loading(Self::TABLE.owner) } {
             return EAGAIN.to_errno();
         }
         // SAFETY: Both are valid, and the inode's private data is our content.

@@ -4,7 +4,10 @@
 //!
 //! C headers: `include/linux/{memcontrol,sched}.h`
 
-use crate::bindings;
+use crate::{
+    bindings,
+    compat, //
+};
 use kernel::{
     fmt,
     prelude::*,
@@ -26,7 +29,7 @@ impl Process {
         // SAFETY: `name` is valid for writes of its length.
         unsafe { bindings::shim_current_comm(name.as_mut_ptr(), name.len()) };
         Self {
-            id: current!().tgid(),
+            id: compat::current_process_id(),
             name,
         }
     }

@@ -8,7 +8,10 @@
 //! C header: `include/linux/hrtimer.h`
 
 use super::cpu::IrqsOff;
-use crate::bindings;
+use crate::{
+    bindings,
+    compat, //
+};
 use core::ops::Deref;
 use kernel::{
     container_of,
@@ -59,11 +62,11 @@ pub(super) unsafe fn restart(
     period: Option<Delta>,
 ) -> bindings::hrtimer_restart {
     let Some(period) = period else {
-        return bindings::hrtimer_restart::HRTIMER_NORESTART;
+        return compat::HRTIMER_NORESTART;
     };
     // SAFETY: A timer may be forwarded from its own callback.
     unsafe { bindings::shim_hrtimer_forward_now(raw, period.as_nanos()) };
-    bindings::hrtimer_restart::HRTIMER_RESTART
+    compat::HRTIMER_RESTART
 }
 
 /// Returns what a callback returns to fire again `delay` from now, or not at all.

@@ -75,9 +75,9 @@ pub(super) fn bus(module: &'static ThisModule) -> Result<perf::Bus> {
 pub(super) fn c_driver_is_active(bus: perf::Bus) -> bool {
     const NAMES: [&CStr; 5] = [c"amd_df", c"amd_nb", c"amd_l3", c"amd_l2", c"amd_umc_0"];
     const REMEDY: &str = if cfg!(CONFIG_PERF_EVENTS_AMD_UNCORE = "m") {
-        "run 'modprobe -r amd-uncore' and load this module again"
+        "run uncore-handover, or 'modprobe -r amd-uncore' and load this module again"
     } else {
-        "boot with initcall_blacklist=amd_uncore_init"
+        "run uncore-handover, or boot with initcall_blacklist=amd_uncore_init"
     };
 
     let active = NAMES.iter().any(|name| bus.pmu_type(name).is_some());

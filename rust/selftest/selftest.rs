@@ -14,6 +14,7 @@ mod contexts;
 mod nmi;
 
 use amd_uncore::{
+    compat,
     debugfs,
     run_on,
     CounterAttr,
@@ -66,7 +67,7 @@ struct Selftest {
 impl kernel::Module for Selftest {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let directory = debugfs::Entry::directory(c"amd_uncore_selftest")?;
-        let counter = match module_parameters::pmu.value() {
+        let counter = match compat::parameter::<u32>(module_parameters::pmu.value()) {
             0 => None,
             pmu => {
                 let client = Client::new(pmu)?;
@@ -90,11 +91,12 @@ impl Client {
     fn new(pmu: u32) -> Result<Self> {
         let attr = CounterAttr {
             pmu,
-            config: module_parameters::config.value(),
-            sample_period: module_parameters::sample_period.value(),
+            config: compat::parameter::<u64>(module_parameters::config.value()),
+            sample_period: compat::parameter::<u64>(module_parameters::sample_period.value()),
             pinned: false,
         };
-        let cpu = CpuId::from_u32(module_parameters::cpu.value()).ok_or(ENODEV)?;
+        let cpu = CpuId::from_u32(compat::parameter::<u32>(module_parameters::cpu.value()))
+            .ok_or(ENODEV)?;
         let counter = KernelCounter::new(&attr, cpu)?;
         counter.enable();
         Ok(Self(Arc::new(counter, GFP_KERNEL)?))

@@ -2,7 +2,10 @@
 
 //! Writing to an event's AUX area: a fixed ring of pages that its reader has mapped.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    compat, //
+};
 use core::{
     marker::PhantomData,
     mem,
@@ -123,7 +126,7 @@ impl Aux<'_> {
 impl Drop for Aux<'_> {
     fn drop(&mut self) {
         // The core leaves it to us to order the data before the head.
-        kernel::sync::barrier::smp_mb(kernel::sync::barrier::Write);
+        compat::write_barrier();
         // SAFETY: The handle is open, and that much has been written.
         unsafe { bindings::perf_aux_output_end(&mut self.handle, self.written * WORD) };
     }

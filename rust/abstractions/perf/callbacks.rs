@@ -17,7 +17,8 @@ use crate::{
         cpu::IrqsOff,
         timer, //
     },
-    bindings, //
+    bindings,
+    compat, //
 };
 use core::{
     marker::PhantomData,
@@ -181,7 +182,7 @@ impl<T: Pmu> Callbacks<T> {
             unsafe { Self::parts(bindings::shim_perf_timer_event(timer)) };
         // SAFETY: The event is live, and only this CPU writes its state.
         if unsafe { (*event.as_raw()).hw.state } != 0 {
-            return bindings::hrtimer_restart::HRTIMER_NORESTART;
+            return compat::HRTIMER_NORESTART;
         }
         // SAFETY: The timer is pinned to the event's CPU, and `del` cancels it from there. The
         // core deletes every event of a CPU before its timers move.

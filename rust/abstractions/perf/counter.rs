@@ -11,7 +11,8 @@ use crate::{
         self,
         IrqsOff, //
     },
-    bindings, //
+    bindings,
+    compat, //
 };
 use core::{
     mem,
@@ -122,7 +123,7 @@ impl KernelCounter {
 
         // The system call checks this, but the kernel's own entry point does not.
         if attr.sample_period != 0 && !counter.can_sample()? {
-            return Err(EOPNOTSUPP);
+            return Err(compat::not_supported());
         }
         Ok(counter)
     }

@@ -9,7 +9,8 @@ use super::{
 };
 use crate::{
     abstractions::cpu::IrqsOff,
-    bindings, //
+    bindings,
+    compat, //
 };
 use core::{
     iter,
@@ -21,7 +22,6 @@ use core::{
 use kernel::{
     container_of,
     cpu::CpuId,
-    error::to_result,
     prelude::*,
     sync::Arc,
     types::Opaque, //
@@ -235,7 +235,7 @@ impl<'a> NewEvent<'a> {
         if !samples {
             return Ok(None);
         } else if wants(bindings::PERF_SAMPLE_BRANCH_STACK) {
-            return Err(EOPNOTSUPP);
+            return Err(compat::not_supported());
         } else if !wants(bindings::PERF_SAMPLE_PERIOD) || has_fixed_period {
             return Err(EINVAL);
         }
@@ -271,15 +271,13 @@ impl<'a> NewEvent<'a> {
 
     /// Fails unless the driver may open or share kernel counters on this event's behalf.
     pub(crate) fn allow_kernel_counters(&self) -> Result {
-        // The core checks this only later, and sharing a running counter would get round it.
-        // SAFETY: It only looks at the current task.
-        to_result(unsafe { bindings::perf_allow_cpu() })?;
         // A member is opened under the mutex that opening a kernel counter takes.
         // SAFETY: By the type invariant.
-        match unsafe { (*self.raw).group_leader == self.raw } {
-            true => Ok(()),
-            false => Err(EINVAL),
+        if unsafe { (*self.raw).group_leader != self.raw } {
+            return Err(EINVAL);
         }
+        // The core checks this only later, and sharing a running counter would get round it.
+        compat::perf_allow_cpu()
     }
 
     /// Returns the CPU that the event is for, or fails with `EINVAL` if it is to follow a task.
