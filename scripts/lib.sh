@@ -9,6 +9,8 @@ top=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 cache=${UNCORE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/amd-uncore-rs}
 # Build products are judged stale by time stamp, so checkouts cannot share them.
 objects=$cache/objects/$(sha256sum <<<"$top" | cut -c1-12)
+# What --kernel takes besides debug: both series, in each flavour.
+debian_kernels=(stock cloud rt previous previous-cloud previous-rt)
 
 say() {
 	printf '%s: %s\n' "${0##*/}" "$*" >&2
@@ -17,6 +19,10 @@ say() {
 die() {
 	say "$@"
 	exit 1
+}
+
+project_version() {
+	sed -n 's/^version = "\(.*\)"/\1/p' "$top/tools/Cargo.toml"
 }
 
 # quietly LOG COMMAND...: runs COMMAND and shows its output only if it fails.
@@ -49,6 +55,11 @@ once() {
 # require_root ARGUMENT...: restarts the calling script inside the Debian root.
 require_root() {
 	[[ -n ${UNCORE_ROOT:-} ]] || exec "$top/scripts/in-root" "$(realpath "$0")" "$@"
+}
+
+# Some sandboxes have the device without the hardware, and a guest then hangs.
+has_kvm() {
+	[[ -r /dev/kvm && -w /dev/kvm ]] && grep -qwE 'svm|vmx' /proc/cpuinfo
 }
 
 # Prints the packages that the host lacks. Everything else lives in the Debian root.
