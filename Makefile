@@ -4,7 +4,7 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: all module tool demo test soak bench clean
+.PHONY: all module tool install uninstall deb docs demo test test-kernels test-install soak bench clean
 
 all: module tool
 
@@ -14,11 +14,32 @@ module:
 tool:
 	@scripts/build-tool build
 
+install uninstall: export DESTDIR := $(DESTDIR)
+install uninstall: export PREFIX := $(PREFIX)
+
+install:
+	@scripts/install
+
+uninstall:
+	@scripts/install --undo
+
+deb:
+	@scripts/deb
+
+docs:
+	@scripts/docs
+
 demo:
 	@scripts/demo
 
 test:
 	@scripts/test
+
+test-kernels:
+	@scripts/test-kernels $(KERNELS)
+
+test-install: deb
+	@scripts/test-install
 
 soak:
 	@scripts/soak $(if $(MINUTES),--minutes "$(MINUTES)") $(if $(SEED),--seed "$(SEED)") \

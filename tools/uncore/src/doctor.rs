@@ -102,6 +102,7 @@ fn no_hardware(processor: &Processor) -> Option<Finding> {
 fn load_command(facts: &Facts) -> String {
     match facts.installed {
         true => format!("run '{LOAD}'"),
+        false if facts.packaged => "run 'sudo dpkg-reconfigure amd-uncore-rs-dkms'".into(),
         false => format!("run '{BUILD_AND_LOAD}' in the source of amd-uncore-rs"),
     }
 }
@@ -133,14 +134,21 @@ fn before_loading(facts: &Facts) -> Vec<Finding> {
         findings.extend(toolchain(facts));
     }
     if let Some(reason) = facts.signatures_required_by {
-        findings.push(finding(
-            format!("under {reason}, the kernel loads amd_uncore_rs only if it is signed"),
-            format!(
+        let remedy = match facts.certificate.filter(|_| facts.packaged) {
+            Some(file) => format!(
+                "DKMS signs it; unless you have enrolled that key, run \
+                 'sudo mokutil --import {file}', reboot, and choose 'Enroll MOK'"
+            ),
+            None => format!(
                 "enrol a key with 'sudo mokutil --import MOK.der', reboot, and run \
                  '/lib/modules/{}/build/scripts/sign-file sha256 MOK.key MOK.der \
                  amd_uncore_rs.ko'; or boot without {reason}",
                 facts.release
             ),
+        };
+        findings.push(finding(
+            format!("under {reason}, the kernel loads amd_uncore_rs only if it is signed"),
+            remedy,
         ));
     }
     findings
@@ -161,8 +169,7 @@ fn toolchain(facts: &Facts) -> Option<Finding> {
     (found != wanted).then(|| {
         finding(
             format!("building amd_uncore_rs needs the kernel's '{wanted}', but rustc is {found}"),
-            "install that very compiler (on Debian, 'sudo apt install rustc rust-src bindgen') \
-             and name it: 'make RUSTC=/usr/bin/rustc'",
+            "install that very compiler (on Debian, 'sudo apt install rustc rust-src bindgen')",
         )
     })
 }
@@ -188,7 +195,10 @@ fn c_driver(facts: &Facts) -> Finding {
         _ => "boot with initcall_blacklist=amd_uncore_init",
     };
     let load = load_command(facts);
-    let switch = format!("to hand over counting, {release}, then load amd_uncore_rs afresh");
+    let switch = match facts.installed {
+        true => "to hand over counting, run 'sudo uncore-handover'".into(),
+        false => format!("to hand over counting, {release}, then load amd_uncore_rs afresh"),
+    };
     match facts.loaded {
         true => finding(cause, switch),
         false => finding(cause, format!("to record, {load}; {switch}")),
@@ -198,7 +208,9 @@ fn c_driver(facts: &Facts) -> Finding {
 fn c_driver_at_hand(facts: &Facts) -> Option<Finding> {
     let remedy = match facts.option("CONFIG_PERF_EVENTS_AMD_UNCORE")? {
         _ if facts.driver == Driver::Rust => return None,
-        _ if facts.c_driver_disabled => "boot without initcall_blacklist=amd_uncore_init",
+        _ if facts.c_driver_disabled => {
+            "run 'sudo uncore-handover --undo', or boot without initcall_blacklist=amd_uncore_init"
+        }
         "m" => "run 'sudo modprobe amd-uncore'",
         _ => return None,
     };

@@ -7,6 +7,7 @@ use crate::pmu::{self, Pmu};
 use crate::{holders, Machine, Mode, Obstructed, Selection, Session};
 use anyhow::Result;
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -15,6 +16,8 @@ use uncore_hw::part::{Part, Perfmon, PERFMON_LEAF};
 
 const SECURE_BOOT: &str =
     "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c";
+/// Where DKMS keeps it on Ubuntu, and elsewhere.
+const CERTIFICATES: [&str; 2] = ["/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub"];
 /// Long enough for perf to give an event its turn among many others.
 const TRIAL: Duration = Duration::from_secs(1);
 
@@ -147,6 +150,15 @@ fn kind_of(pmu: &str) -> &str {
     numbered.map_or(pmu, |(kind, _)| kind)
 }
 
+/// Returns a compiler's version text.
+fn compiler(program: impl AsRef<OsStr>) -> Option<String> {
+    let mut rustc = Command::new(program);
+    // Asking must not make rustup download a toolchain.
+    rustc.arg("--version").env("RUSTUP_AUTO_INSTALL", "0");
+    let output = rustc.output().ok().filter(|it| it.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
 /// The state of a machine. `None` is what could not be found out.
 #[derive(Clone, Debug)]
 pub struct Facts {
@@ -162,12 +174,16 @@ pub struct Facts {
     pub holders: Option<String>,
     /// `modprobe` can find our module.
     pub installed: bool,
+    /// DKMS has our module's source.
+    pub packaged: bool,
     /// The kernel was booted with its own driver turned off.
     pub c_driver_disabled: bool,
     pub paranoid: Option<i32>,
     pub is_root: bool,
     /// What makes the kernel refuse unsigned modules, if anything does.
     pub signatures_required_by: Option<&'static str>,
+    /// The certificate of the key that DKMS signs with.
+    pub certificate: Option<&'static str>,
     /// The kernel's configuration.
     pub config: Option<String>,
     /// What `rustc --version` prints.
@@ -184,11 +200,11 @@ impl Facts {
             facts.trial = Some(Trial::run());
         }
         if facts.processor.has_counters() && facts.driver != Driver::Rust && !facts.installed {
-            let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
-            // Asking for a version must not make rustup download a toolchain.
-            rustc.arg("--version").env("RUSTUP_AUTO_INSTALL", "0");
-            let output = rustc.output().ok().filter(|output| output.status.success());
-            facts.compiler = output.map(|o| String::from_utf8_lossy(&o.stdout).trim().into());
+            // The build prefers the distribution's compiler to the path's, if that is the kernel's.
+            let wanted = facts.option("CONFIG_RUSTC_VERSION_TEXT");
+            let fitting = compiler("/usr/bin/rustc").filter(|text| Some(&text[..]) == wanted);
+            let named = std::env::var_os("RUSTC").unwrap_or("rustc".into());
+            facts.compiler = fitting.or_else(|| compiler(named));
         }
         facts
     }
@@ -235,6 +251,7 @@ impl Facts {
         Self {
             has_sysfs: root.join("sys").join(pmu::DEVICES).exists(),
             installed: text(&format!("{modules}/modules.dep")).contains("amd_uncore_rs.ko"),
+            packaged: exists("var/lib/dkms/amd-uncore-rs"),
             c_driver_disabled: text("proc/cmdline").split_whitespace().any(|word| {
                 word.strip_prefix("initcall_blacklist=")
                     .is_some_and(|list| list.split(',').any(|name| name == "amd_uncore_init"))
@@ -244,6 +261,7 @@ impl Facts {
             config: file(&format!("boot/config-{release}"))
                 .or_else(|| file(&format!("{modules}/config")))
                 .or_else(|| file(&format!("{modules}/build/.config"))),
+            certificate: CERTIFICATES.into_iter().find(|path| exists(&path[1..])),
             loaded,
             holders: holders::read(&root.join("sys")),
             compiler: None,

@@ -17,6 +17,7 @@ const INSTALLED: (&str, &str) = (
     "lib/modules/7.3/modules.dep",
     "updates/amd_uncore_rs.ko.xz:",
 );
+const PACKAGED: (&str, &str) = ("var/lib/dkms/amd-uncore-rs/1/source", "");
 const LOADED: (&str, &str) = ("sys/module/amd_uncore_rs/initstate", "live");
 const PMU: Files = &[
     ("sys/bus/event_source/devices/amd_umc_0/type", "9"),
@@ -89,6 +90,7 @@ fn without_hardware_nothing_else_is_advised() {
 fn a_missing_module_is_loaded_or_built() {
     expect(genoa(&[INSTALLED]), &[LOAD], &[]);
     expect(genoa(&[]), &["linux-headers-7.3", BUILD_AND_LOAD], &[]);
+    expect(genoa(&[PACKAGED]), &["headers", "dpkg-reconfigure"], &[]);
     let mut facts = genoa(&[RUST]);
     expect(facts.clone(), &["rustc is missing", BUILD_AND_LOAD], &[]);
     facts.compiler = Some("rustc 1.85.0".into());
@@ -126,6 +128,14 @@ fn signatures_are_asked_for_only_where_enforced() {
     expect(genoa(&[INSTALLED, off, locked]), &["lockdown", LOAD], &[]);
     expect(genoa(&[INSTALLED, enforced]), &["sign-file", LOAD], &[]);
     expect(genoa(&[INSTALLED, on, open]), &[LOAD], &[]);
+    let dkms = [
+        INSTALLED,
+        PACKAGED,
+        ("var/lib/dkms/mok.pub", ""),
+        on,
+        locked,
+    ];
+    expect(genoa(&dkms), &["--import /var/lib/dkms/mok.pub", LOAD], &[]);
     expect(with_pmu(&[LOADED, on, locked], starved(&[])), &[], &[]);
 }
 
@@ -133,9 +143,15 @@ fn signatures_are_asked_for_only_where_enforced() {
 fn the_c_driver_is_a_note_unless_it_cannot_count() {
     let modular = ("sys/module/amd_uncore/initstate", "live");
     let facts = with_pmu(&[INSTALLED, modular], starved(&[]));
-    expect(facts, &[], &["modprobe -r amd-uncore"]);
-    let facts = with_pmu(&[INSTALLED], starved(&[]));
-    expect(facts, &[], &["initcall_blacklist=amd_uncore_init"]);
+    expect(facts, &[], &["sudo uncore-handover"]);
+    let facts = with_pmu(&[modular], starved(&[]));
+    expect(facts, &[], &["modprobe -r amd-uncore", "headers"]);
+    let facts = with_pmu(&[], starved(&[]));
+    expect(
+        facts,
+        &[],
+        &["initcall_blacklist=amd_uncore_init", "headers"],
+    );
 
     let mut facts = with_pmu(&[INSTALLED], starved(&["amd_umc"]));
     facts.processor.perfmon = Perfmon {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The recording file, as `Documentation/recording.rst` specifies it.
+//! The recording file, as `Documentation/file-format.rst` specifies it.
 //!
 //! Files of every released version must stay readable. Add variants to [`Entry`] and optional keys
 //! to the JSON; never change what is here.

@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: GPL-2.0
+
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+
+      - name: Allow user namespaces and KVM
+        run: |
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+          if [ -e /dev/kvm ]; then sudo chmod a+rw /dev/kvm; fi
+
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/amd-uncore-rs/kernel
+            ~/.cache/amd-uncore-rs/source
+          key: kernels-${{ hashFiles('scripts/*kernel*', 'scripts/rust-metadata', 'scripts/packages', 'scripts/guest/debug.config') }}
+
+      # This installs what the host lacks, and runs make test.
+      - run: .ci/run
+
+      - name: Check a real virtual machine, if there is KVM
+        run: |
+          if [ -e /dev/kvm ]; then scripts/check-kvm; else echo "::notice::This runner has no KVM"; fi

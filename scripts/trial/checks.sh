@@ -1,0 +1,85 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What the jobs of scripts/test-install check, inside the system under trial.
+
+set -euxo pipefail
+cd /trial
+PATH+=:/trial
+
+# example NAME: runs that example of the manual.
+example() {
+	bash -euxo pipefail "examples/$1"
+}
+
+# says TEXT COMMAND...: it succeeds, and prints TEXT.
+says() {
+	"${@:2}" 2>&1 | tee said
+	grep -qF -e "$1" said
+}
+
+# refuses TEXT COMMAND...
+refuses() {
+	if "${@:2}" >said 2>&1; then return 1; fi
+	says "$1" printf '%s\n' "$(<said)"
+}
+
+boot_configuration() {
+	{ grep -rs '' /etc/{default/grub*,modprobe.d,modules*} /boot/grub/grub.cfg || true; } | grep -v dkms.conf
+}
+
+# runs SERIES DRIVER: under Secure Boot, with the module loaded by itself and DRIVER counting.
+runs() {
+	[[ $(uname -r) == "$1".* ]]
+	says 'SecureBoot enabled' mokutil --sb-state
+	says '[integrity]' cat /sys/kernel/security/lockdown
+	udevadm settle
+	says 'DKMS module signing key' modinfo -F signer amd_uncore_rs
+	[[ $(</sys/bus/event_source/devices/amd_uncore_trace/counting_driver) == "$2" ]]
+}
+
+counts_exactly() {
+	says 1000003, perf stat -a -x, -e amd_umc/event=0xa,rdwrmask=1/ -- model inject dram-read 1000003 --cpu 5
+}
+
+records_exactly() {
+	uncore record -f -I 20ms -o exact.data -- model inject dram-read 1000 --cpu 5
+	uncore report --csv exact.data |
+		awk -F, '$2 == "system" && $3 == "memory_read_bytes" { sum += $4 } END { exit sum != 64000 }'
+}
+
+serves_metrics() {
+	example service
+	says uncore_memory_read_bytes_total curl -sS --retry 30 --retry-delay 2 --retry-connrefused 127.0.0.1:9857/metrics
+	# Those two are the administrator's own.
+	rm /etc/default/uncore-export /etc/sysctl.d/60-perf.conf
+}
+
+# The headers are root's, and a compiler that is not the kernel's comes first on the path.
+builds_as_an_ordinary_user() {
+	local home=/var/tmp/user
+	install -d -o nobody $home $home/bin
+	printf '#!/bin/sh\necho rustc 1.99.0\n' | install /dev/stdin $home/bin/rustc
+	sudo -u nobody tar -xf build/amd-uncore-rs_*.tar.xz -C $home --strip-components=1
+	sudo -u nobody --preserve-env HOME=$home PATH="$home/bin:$PATH" make -C $home module KDIR="$1"
+	[[ -s $home/build/amd_uncore_rs.ko ]]
+	rm -r $home
+}
+
+# Debian 13's own kernel has no Rust support.
+survives_a_kernel_that_it_cannot_serve() {
+	local headers
+	headers=$(apt-cache pkgnames linux-headers-6.12. | grep 'deb13-amd64$' | sort -V | tail -n 1)
+	says 'without CONFIG_RUST=y' apt-get install "$headers"
+	apt-get purge "$headers"
+}
+
+nothing_is_left() {
+	local path
+	find / -xdev -path /trial -prune -o -iname '*uncore*' -print | while IFS= read -r path; do
+		dpkg-query -S "$path" >/dev/null
+	done
+	if grep -r 'amd.uncore.\(rs\|init\)' /etc /boot/grub /lib/modules/*/modules.{alias,dep} /proc/{cmdline,modules}; then
+		return 1
+	fi
+}
