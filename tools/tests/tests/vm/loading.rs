@@ -47,6 +47,14 @@ fn intel_is_refused_in_one_line() {
     assert!(log.len() == 1 && log[0].contains("AMD"), "{log:?}");
 }
 
+/// `scripts/check-kvm` runs the same on real processors.
+#[test]
+fn the_check_for_virtual_machines_tells_them_from_hosts() {
+    Config::new("intel", Driver::Rust).guest().sh("declines");
+    let mut host = Config::new("genoa", Driver::Rust).guest();
+    assert_ne!(host.run("declines").status, 0);
+}
+
 #[test]
 fn intel_does_not_autoload() {
     let mut guest = Config::new("intel", Driver::Rust).guest();

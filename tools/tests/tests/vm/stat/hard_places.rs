@@ -22,6 +22,25 @@ fn counters_held_by_others_give_no_value_and_a_reason() {
     guest.sh("grep -x 'socket0  *-' /tmp/table");
 }
 
+/// The kernel's samples would let a ratio's two events take turns apart.
+#[test]
+fn a_crowd_makes_stat_read_the_counters_itself() {
+    let mut guest = genoa(Driver::Rust);
+    let crowd = (0..5).map(|n| format!("open {n} amd_l3 config=0xff04 cpu=0\n"));
+    guest.sh(&format!(
+        "{PRELUDE}cat >/tmp/calls <<'END'\n{}shell turns; turns\nEND
+         uncore stat --csv -m l3_miss_ratio -I 200ms -o /tmp/out -- bash -ec '
+             events() {{ ls -l /proc/$PPID/fd | grep -c perf_event; }}
+             turns; (($(events) == 1)); perf-calls </tmp/calls; (($(events) == 8))
+             turns; model inject l3-hit 3; turns'",
+        crowd.collect::<Vec<_>>().concat()
+    ));
+    let report = Report::from_csv(&guest.sh("cat /tmp/out"));
+    let ratios = report.series("socket0", "l3_miss_ratio");
+    let ratios: Vec<_> = ratios.iter().flat_map(|line| line.value).collect();
+    assert_eq!(ratios, [0.0]);
+}
+
 #[test]
 fn a_user_needs_perfs_leave_and_enough_descriptors() {
     let mut guest = genoa(Driver::Rust);
