@@ -1,25 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# A Debian 13 system on a disk image, which can be entered natively or booted on
-# the model through Secure Boot firmware, shim and GRUB.
+# A Debian 13 system, which can be entered natively as a directory, or made into a
+# disk and booted on the model through Secure Boot firmware, shim and GRUB.
 
 # shellcheck source=scripts/kernel.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../kernel.sh"
 
 work=$objects/trial logs=$top/build/trial
-disk=$work/disk system=$work/system
+disk=$work/disk system=$work/system uuid=6a7e1c52-90d3-4b1f-8c66-2f0b5d4e9a10
 
 in_root() {
 	"$top/scripts/in-root" "$@"
 }
 
-# The system sees no device of the host's but its own disk, and no /sys.
+# The system sees no real device of the host's, and no /sys.
 attach() {
-	mount -o loop "$disk" "$system"
-	mkdir -p "$system"/{dev,proc}
 	mount -t tmpfs dev "$system/dev"
-	cp -a /dev/{full,null,random,urandom,zero} "$(findmnt -no SOURCE "$system")" "$system/dev/"
+	cp -a /dev/{full,null,random,urandom,zero} "$system/dev/"
 	ln -s /proc/self/fd "$system/dev/fd"
 	ln -s fd/0 "$system/dev/stdin"
 	ln -s fd/1 "$system/dev/stdout"
@@ -27,8 +25,14 @@ attach() {
 	mount -t proc -o ro proc "$system/proc"
 }
 
-detach() {
-	umount -R "$system"
+# Until the purge, a boot changes only the configuration.
+discard_disk_but_keep_configuration() {
+	local path
+	for path in /etc /boot/grub; do
+		rm -r "${system:?}$path"
+		quietly "$logs/disk.log" in_root debugfs -R "rdump $path \"$system${path%/*}\"" "$disk"
+	done
+	rm "$disk"
 }
 
 # job NAME TEXT: writes the script that natively or booted runs next.
@@ -40,20 +44,29 @@ job() {
 # natively NAME TEXT: runs TEXT in the system, on the host's processor and kernel.
 natively() {
 	local proxies
-	attach
+	[[ ! -e $disk ]] || discard_disk_but_keep_configuration
 	job "$@"
+	attach
 	mapfile -t proxies < <(env | grep -iE '^(https?|no)_proxy=')
 	quietly "$logs/$1.log" env -i PATH=/usr/sbin:/usr/bin HOME=/root LC_ALL=C.UTF-8 \
 		DEBIAN_FRONTEND=noninteractive "${proxies[@]}" "$(command -v chroot)" "$system" bash /trial/job
-	detach
+	umount "$system"/{dev,proc}
+}
+
+put_job_on_disk() {
+	if [[ -e $disk ]]; then
+		printf '%s\n' 'cd trial' 'rm job' "write \"$system/trial/job\" job" >"$work/orders"
+		quietly "$logs/disk.log" in_root debugfs -w -f "$work/orders" "$disk"
+	else
+		quietly "$logs/disk.log" in_root mkfs.ext4 -L system -U "$uuid" -d "$system" "$disk" 8G
+	fi
 }
 
 # booted NAME TRAFFIC TEXT: boots the system, runs TEXT and powers off.
 booted() {
 	local run=$logs/$1 model=$objects/target/release machine
-	attach
 	job "$1" "$3"
-	detach
+	put_job_on_disk
 	mkdir -p "$run"
 	: >"$run/violations"
 	mapfile -t machine < <(in_root "$model/model-qemu" --machine genoa --memory 2048 --traffic "$2" \
@@ -73,9 +86,7 @@ booted() {
 
 # What 'mokutil --import' and the firmware's dialogue would do.
 enrol_key() {
-	attach
 	in_root openssl x509 -inform der -out "$work/key.pem" <"$system/var/lib/dkms/mok.pub"
-	detach
 	quietly "$logs/enrol.log" in_root virt-fw-vars --inplace "$work/variables" \
 		--add-mok 605dab50-e046-4300-abb6-3dd810dd8b23 "$work/key.pem"
 }
@@ -85,8 +96,6 @@ create_system() {
 	rm -rf "$work" "$logs"
 	mkdir -p "$system" "$logs" "$work"/esp/EFI/{BOOT,debian}
 	in_root cp /usr/share/OVMF/OVMF_VARS_4M.ms.fd "$work/variables"
-	in_root mkfs.ext4 -q -L system "$disk" 12G >/dev/null
-	mount -o loop "$disk" "$system"
 	quietly "$logs/bootstrap.log" "$cache/host/usr/bin/mmdebstrap" --mode=root --variant=apt \
 		--keyring="$cache/host/usr/share/keyrings" --skip=chroot/mount \
 		--dpkgopt=force-unsafe-io --aptopt='APT::Get::Assume-Yes "true"' \
@@ -95,13 +104,10 @@ create_system() {
 	sed -i 's/\[signed-by=[^]]*\] //' "$system/etc/apt/sources.list"
 	cp /etc/{hosts,resolv.conf} "$system/etc/"
 	install -D -t "$system/trial" "$top"/scripts/trial/{checks.sh,set-up} "$objects/target/release/model"
-	detach
 
-	natively set-up "/trial/set-up ${supported_series[1]}"
-	attach
+	natively set-up "/trial/set-up ${supported_series[1]} $uuid"
 	cp "$system/usr/lib/shim/shimx64.efi.signed" "$work/esp/EFI/BOOT/BOOTX64.EFI"
 	cp "$system/usr/lib/grub/x86_64-efi-signed/grubx64.efi.signed" "$work/esp/EFI/BOOT/grubx64.efi"
-	detach
 	# shellcheck disable=SC2016  # GRUB expands it.
 	printf '%s\n' 'search.fs_label system root' 'set prefix=($root)/boot/grub' \
 		'configfile $prefix/grub.cfg' >"$work/esp/EFI/debian/grub.cfg"
