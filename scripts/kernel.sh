@@ -57,7 +57,7 @@ choose_compiler() {
 	find_tool rustc "$wanted" && return
 	read -r _ number _ <<<"$wanted"
 	case $wanted in
-	*') ('*) remedy="It is your distribution's: on Debian, run 'sudo apt install rustc rust-src'" ;;
+	*') ('*) remedy="It is your distribution's: on Debian 13, run 'sudo apt install rustc/trixie rust-src/trixie'" ;;
 	*) remedy="Run 'rustup toolchain install $number --component rust-src'" ;;
 	esac
 	die "the kernel was built with '$wanted', and no rustc here is that very compiler. $remedy."

@@ -74,6 +74,12 @@ survives_a_kernel_that_it_cannot_serve() {
 	apt-get purge "$headers"
 }
 
+a_retry_keeps_what_works() {
+	dpkg-reconfigure amd-uncore-rs-dkms 2>&1 | tee said
+	if grep 'building for' said; then return 1; fi
+	says installed dkms status
+}
+
 nothing_is_left() {
 	local path
 	find / -xdev -path /trial -prune -o -iname '*uncore*' -print | while IFS= read -r path; do

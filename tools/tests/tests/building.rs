@@ -111,7 +111,7 @@ fn another_compiler_is_refused() {
     host.config(&format!(
         "CONFIG_RUST=y\nCONFIG_RUSTC_VERSION_TEXT=\"{debians}\""
     ));
-    refused(host.build(), &debians, "apt install rustc");
+    refused(host.build(), &debians, "apt install rustc/trixie");
 }
 
 #[test]

@@ -169,7 +169,7 @@ fn toolchain(facts: &Facts) -> Option<Finding> {
     (found != wanted).then(|| {
         finding(
             format!("building amd_uncore_rs needs the kernel's '{wanted}', but rustc is {found}"),
-            "install that very compiler (on Debian, 'sudo apt install rustc rust-src bindgen')",
+            "install that very compiler (on Debian 13, 'sudo apt install rustc/trixie rust-src/trixie')",
         )
     })
 }
