@@ -71,9 +71,10 @@ booted() {
 	: >"$run/violations"
 	mapfile -t machine < <(in_root "$model/model-qemu" --machine genoa --memory 2048 --traffic "$2" \
 		--plugin "$model/libmodel.so" --violations "$run/violations")
+	# The firmware may reset the machine once, so a reboot cannot end the run.
 	in_root timeout --foreground 1200 qemu-system-x86_64 "${machine[@]}" -accel tcg,thread=single \
 		-machine q35,smm=on -global driver=cfi.pflash01,property=secure,value=on \
-		-nodefaults -display none -no-reboot -serial "file:$run/console" -serial "file:$run/output" \
+		-nodefaults -display none -serial "file:$run/console" -serial "file:$run/output" \
 		-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.secboot.fd \
 		-drive "if=pflash,format=raw,file=$work/variables" \
 		-drive "if=virtio,format=raw,readonly=on,file=fat:$work/esp" \
