@@ -65,9 +65,9 @@ fn set_field(attr: &mut perf_event_attr, field: &str, value: u64) -> Result<()> 
             attr.size = value as u32;
         }
         "config" => attr.config = value,
-        "config1" => attr.__bindgen_anon_3.config1 = value,
-        "config2" => attr.__bindgen_anon_4.config2 = value,
-        "sample_period" | "sample_freq" => attr.__bindgen_anon_1.sample_period = value,
+        "config1" => attr.config1 = value,
+        "config2" => attr.config2 = value,
+        "sample_period" | "sample_freq" => attr.sample_period = value,
         "sample_type" => attr.sample_type = value,
         "branch_sample_type" => attr.branch_sample_type = value,
         "sample_max_stack" => attr.sample_max_stack = value as u16,
@@ -114,14 +114,11 @@ impl Events {
     }
 
     fn open(&mut self, name: &str, pmu: &str, terms: &[&str]) -> Result<String> {
-        let mut attr = perf_event_attr {
-            type_: pmu_type(pmu)?,
-            size: size_of::<perf_event_attr>() as u32,
-            read_format: (abi::PERF_FORMAT_TOTAL_TIME_ENABLED
-                | abi::PERF_FORMAT_TOTAL_TIME_RUNNING)
-                .into(),
-            ..Default::default()
-        };
+        let mut attr = perf_event_attr::default();
+        attr.type_ = pmu_type(pmu)?;
+        attr.size = size_of::<perf_event_attr>() as u32;
+        attr.read_format =
+            (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
         let (mut pid, mut cpu, mut group, mut cgroup) = (-1, 0, -1, None);
         let mut flags = u64::from(abi::PERF_FLAG_FD_CLOEXEC);
         for term in terms {

@@ -44,8 +44,8 @@ fn mutate(attr: &mut perf_event_attr, rng: &mut Rng) {
     match rng.u8(..16) {
         0 | 1 => attr.config = value,
         2 => attr.config ^= 1 << rng.u8(..64),
-        3 => attr.__bindgen_anon_3.config1 = value,
-        4 => attr.__bindgen_anon_1.sample_period = value,
+        3 => attr.config1 = value,
+        4 => attr.sample_period = value,
         5 | 6 => attr.sample_type ^= 1 << rng.u8(..26),
         7 => attr.read_format = rng.u64(..64),
         8 => attr.sample_max_stack = value as u16,

@@ -16,13 +16,11 @@ pub const PAGE: usize = 4096;
 /// Returns the attributes of a disabled event whose reads give its times too.
 pub fn attributes(pmu: u32, config: u64) -> perf_event_attr {
     let times = abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING;
-    let mut attr = perf_event_attr {
-        type_: pmu,
-        size: size_of::<perf_event_attr>() as u32,
-        config,
-        read_format: times.into(),
-        ..Default::default()
-    };
+    let mut attr = perf_event_attr::default();
+    attr.type_ = pmu;
+    attr.size = size_of::<perf_event_attr>() as u32;
+    attr.config = config;
+    attr.read_format = times.into();
     attr.set_disabled(1);
     attr
 }

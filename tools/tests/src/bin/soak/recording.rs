@@ -187,7 +187,7 @@ pub fn kill_reader(soak: &mut Soak) -> Result<()> {
 
 pub fn trace_attributes() -> Result<perf_event_attr> {
     let mut attr = event::attributes(machine::pmu_type(TRACE)?, SETS);
-    attr.__bindgen_anon_1.sample_period = 10_000_000;
+    attr.sample_period = 10_000_000;
     Ok(attr)
 }
 
@@ -214,8 +214,8 @@ pub fn profile_attributes(kind: Kind) -> Result<perf_event_attr> {
     let config = if kind == Kind::Cache { 2 } else { 1 };
     let mut attr = event::attributes(machine::pmu_type(PROFILE)?, config);
     attr.set_freq(1);
-    attr.__bindgen_anon_1.sample_period = 100;
-    attr.sample_type = abi::PERF_SAMPLE_PERIOD | abi::PERF_SAMPLE_CALLCHAIN;
+    attr.sample_period = 100;
+    attr.sample_type = (abi::PERF_SAMPLE_PERIOD | abi::PERF_SAMPLE_CALLCHAIN).into();
     Ok(attr)
 }
 
