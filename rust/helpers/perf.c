@@ -44,6 +44,11 @@ void shim_perf_context_unlock(struct perf_event_context *context)
 	raw_spin_unlock(&context->lock);
 }
 
+struct mutex *shim_perf_context_mutex(struct perf_event_context *context)
+{
+	return &context->mutex;
+}
+
 struct list_head *shim_perf_context_events(struct perf_event_context *context)
 {
 	return &context->event_list;

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Moving a PMU's events to another CPU, without the two faults of `perf_pmu_migrate_context()`.
+//! Moving a PMU's events to another CPU, without the three faults of `perf_pmu_migrate_context()`.
 //!
 //! It enables every event that it moves. So we note those that are disabled, and disable them again
 //! from the PMU's `filter` callback: the core calls that on the new CPU after installing an event
 //! and before scheduling it, still under the mutex that keeps readers and `ioctl()` out.
 //!
-//! And it misses an event that has been given the old CPU but is not installed yet, which then dies
+//! It misses an event that has been given the old CPU but is not installed yet, which then dies
 //! with that CPU. So we wait for those first.
+//!
+//! And in Linux 7.2 it moves only one pinned and one flexible group. So we call it until it has
+//! nothing left to move, which needs no knowledge of which releases have the fix.
 
 use super::{
     context,
@@ -28,6 +31,7 @@ use core::sync::atomic::{
 use kernel::{
     cpu::CpuId,
     prelude::*,
+    sync::Mutex,
     time::{
         delay::fsleep,
         Delta, //
@@ -45,6 +49,16 @@ const LEADER_WAS_OFF: c_ulong = 1 << 1;
 const PATIENCE: usize = 250;
 
 const NOWHERE: i32 = -1;
+
+/// The events that were found on a CPU.
+#[derive(Default)]
+struct Residents {
+    count: usize,
+    /// That CPU's context, which is static, if there is any event.
+    context: Option<*mut bindings::perf_event_context>,
+    /// No more can arrive.
+    are_settled: bool,
+}
 
 /// What moving a PMU's events needs to know.
 pub(super) struct Migration {
@@ -78,39 +92,56 @@ impl Migration {
         }
         // Pairs with counting an event before its `event_init`, which reads the driver's new CPU.
         core::sync::atomic::fence(SeqCst);
+        // SAFETY: By the safety requirements.
+        let note_disabled = || unsafe { self.note_disabled(pmu, from) };
+        let mut residents = note_disabled();
         for _ in 0..PATIENCE {
-            // SAFETY: By the safety requirements.
-            if unsafe { self.note_disabled(pmu, from) } {
+            if residents.are_settled {
                 break;
             }
             fsleep(Delta::from_millis(1));
+            residents = note_disabled();
         }
         ready();
-        self.destination.store(to.into(), SeqCst);
-        // SAFETY: The PMU is registered, and the two CPUs have distinct perf contexts.
-        unsafe { bindings::perf_pmu_migrate_context(pmu, from.into(), to.into()) };
-        self.destination.store(NOWHERE, SeqCst);
+        while let Some(context) = residents.context {
+            self.destination.store(to.into(), SeqCst);
+            // SAFETY: The PMU is registered, and the two CPUs have distinct perf contexts.
+            unsafe { bindings::perf_pmu_migrate_context(pmu, from.into(), to.into()) };
+            self.destination.store(NOWHERE, SeqCst);
+
+            // SAFETY: A CPU's context is static, and its mutex is initialised at boot.
+            let mutex = unsafe { Mutex::from_raw(bindings::shim_perf_context_mutex(context)) };
+            // An `ioctl()` that has waited for this round must come before the next one's notes.
+            let _guard = mutex.lock();
+            let before = core::mem::replace(&mut residents, note_disabled());
+            if residents.count >= before.count {
+                break;
+            }
+        }
     }
 
-    /// Flags the disabled events of `cpu`, and returns whether no more can arrive there.
+    /// Flags the disabled events of `cpu`.
     ///
     /// # Safety
     ///
     /// As for [`Self::run`].
-    unsafe fn note_disabled(&self, pmu: *mut bindings::pmu, cpu: CpuId) -> bool {
+    unsafe fn note_disabled(&self, pmu: *mut bindings::pmu, cpu: CpuId) -> Residents {
         let is_off = |event: *mut bindings::perf_event| {
             // SAFETY: Events are freed after an RCU grace period, which the list's lock holds off.
             unsafe { (&raw const (*event).state).read_volatile() == bindings::PERF_EVENT_STATE_OFF }
         };
         let note = |events: &mut dyn Iterator<Item = *mut bindings::perf_event>| {
-            let mut settled = 0usize;
+            let (mut residents, mut settled) = (Residents::default(), 0usize);
             for event in events {
                 // SAFETY: The event is live. Outside a move, nothing else writes its flags.
                 unsafe {
                     let is_here = (&raw const (*event).cpu).read_volatile() == cpu.into();
-                    let is_installed = !(&raw const (*event).ctx).read_volatile().is_null();
+                    let context = (&raw const (*event).ctx).read_volatile();
+                    let is_installed = !context.is_null();
                     let mut flags = 0;
                     if is_here && is_installed {
+                        residents.count += 1;
+                        residents.context = Some(context);
                         let leader = (&raw const (*event).group_leader).read_volatile();
                         flags |= if is_off(event) { WAS_OFF } else { 0 };
                         flags |= if is_off(leader) { LEADER_WAS_OFF } else { 0 };
@@ -119,7 +150,8 @@ impl Migration {
                     settled += usize::from(is_installed || !is_here);
                 }
             }
-            settled == self.alive.load(SeqCst)
+            residents.are_settled = settled == self.alive.load(SeqCst);
+            residents
         };
         // SAFETY: By the safety requirements.
         unsafe { with_events(pmu, note) }
