@@ -128,9 +128,11 @@ fn follow(mut feed: Feed, report: &mut Report<'_>, workload: &mut Workload) -> R
         if wake != Wake::Due {
             return Ok(wake);
         } else if is_last {
+            let started = feed.started();
+            drop(feed);
             let (machine, mode) = (Machine::discover()?, report.arguments.reading.mode());
             let mut session = Session::start(machine, report.selection.clone(), mode)?;
-            session.continue_from(feed.started(), report.totals.time);
+            session.continue_from(started, report.totals.time);
             return read(session, report, workload);
         }
     }
