@@ -46,13 +46,16 @@ pub fn run() {
         };
         let loading: Spread = (0..3).map(cost).collect();
 
+        // Until the kernel has entropy, all hashed pointers look alike.
         guest.sh(&format!(
-            "{unload}; echo 8192 >/sys/kernel/tracing/per_cpu/cpu0/buffer_size_kb"
+            "{unload}; cd /sys/kernel/tracing
+             echo 0 >options/hash-ptr; echo 8192 >per_cpu/cpu0/buffer_size_kb"
         ));
         let tracepoints =
             "kmem:k{malloc,free} kmem:kmem_cache_{alloc,free} percpu:percpu_{alloc,free}_percpu";
         let text = format!("taskset -c 0 {load}; sleep 0.2");
         let memory = bytes_kept(&guest.trace(tracepoints, &text)) / 1024;
+        assert_ne!(memory, 0, "the trace cannot tell allocations apart");
 
         let sample = instructions(guest, RECORD, 4 * (channels + caches));
         let (cpus, caches, channels) = (2 * caches * cores, 2 * caches, 2 * channels);
