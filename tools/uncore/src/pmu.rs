@@ -3,7 +3,7 @@
 //! The uncore PMUs as sysfs describes them.
 
 use crate::cpus::{self, Cpus};
-use crate::input;
+use crate::{input, Obstructed};
 use anyhow::{ensure, Context, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,18 @@ pub fn read(path: &Path) -> Result<String> {
 pub fn read_number(path: &Path) -> Result<u32> {
     let number = read(path)?.parse();
     number.with_context(|| format!("{} holds no number", path.display()))
+}
+
+/// Returns the directory of `name`, a PMU that only the module has and that `activity` needs.
+pub fn of_module(sysfs: &Path, name: &str, activity: &str) -> Result<PathBuf> {
+    let directory = sysfs.join(DEVICES).join(name);
+    ensure!(
+        directory.exists(),
+        Obstructed(format!(
+            "{activity} needs the PMU {name}; load the module with 'modprobe amd_uncore_rs'"
+        ))
+    );
+    Ok(directory)
 }
 
 /// A counting PMU of either driver.

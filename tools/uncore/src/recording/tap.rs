@@ -3,7 +3,7 @@
 //! An event on `amd_uncore_trace`, and the reading of its AUX area.
 
 use crate::group::{builder, open_error};
-use crate::{cpus, pmu, Machine, Obstructed};
+use crate::{cpus, pmu, Machine};
 use anyhow::{bail, ensure, Context, Result};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
@@ -39,12 +39,7 @@ impl Tap {
     }
 
     fn open(machine: &Machine, sets: u64, period: Duration, live: bool) -> Result<Self> {
-        let directory = machine.sysfs.join(pmu::DEVICES).join(PMU);
-        if !directory.exists() {
-            bail!(Obstructed(format!(
-                "recording needs the PMU {PMU}; load the module with 'modprobe amd_uncore_rs'"
-            )));
-        }
+        let directory = pmu::of_module(&machine.sysfs, PMU, "recording")?;
         // A site has up to four counters in a usual recording, and a record adds as much again.
         let per_sample = 64 * machine.sites.len() as u128;
         let bytes = (per_sample * HELD.as_nanos() / period.as_nanos().max(1)) as usize;

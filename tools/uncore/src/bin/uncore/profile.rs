@@ -17,7 +17,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use uncore::{pmu, Obstructed};
+use uncore::pmu;
 
 const PMU: &str = "amd_uncore_profile";
 const CAVEAT: &str = "This is correlation: a domain's traffic is shared among all its busy CPUs.";
@@ -181,11 +181,7 @@ fn present(profile: &Profile, arguments: &Arguments, mut destination: Destinatio
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut workload = Workload::new()?;
-    if !Path::new("/sys").join(pmu::DEVICES).join(PMU).exists() {
-        bail!(Obstructed(format!(
-            "profiling needs the PMU {PMU}; load the module with 'modprobe amd_uncore_rs'"
-        )));
-    }
+    pmu::of_module(Path::new("/sys"), PMU, "profiling")?;
     let destination = Destination::create(&arguments.output, arguments.force)?;
     let term = arguments.min_rate.map(|rate| format!(",min_rate={rate}"));
     let event = format!(
