@@ -26,10 +26,10 @@ fn four_contexts_hold_entries_at_once() {
     assert_eq!(exercise(&mut guest, "cat nest"), expected);
 
     // The buffers are allocated while CPU 7 is offline.
-    let late = "echo 0 >/sys/devices/system/cpu/cpu7/online; cp nest /dev/null
+    let late = "online 0 7; cp nest /dev/null
         perf-calls >/dev/null <<END
 open user amd_uncore_profile config=1 freq sample_freq=10 sample_type=0x120
-shell echo 1 >/sys/devices/system/cpu/cpu7/online; taskset -c 7 cat nest >/tmp/nest
+shell online 1 7; taskset -c 7 cat nest >/tmp/nest
 END
         cat /tmp/nest";
     assert_eq!(exercise(&mut guest, late), expected);

@@ -81,7 +81,7 @@ pub fn isolated_cpus_are_spared(guest: &mut Guest) {
     assert_eq!([2, 3, 4, 5].map(is_hit), [false, true, true, false]);
 
     // An isolated CPU stands in, but only until another returns.
-    let set = |state| format!("shell echo {state} >/sys/devices/system/cpu/cpu3/online");
+    let set = |state| format!("shell online {state} 3");
     let (leave, come, inject) = (set(0), set(1), "inject l3-miss 4 --cpu 2");
     guest.check(&format!(
         "open e amd_l3 config=0x104 cpu=3\n{leave}\n{inject}\n{come}\n{inject}\nread e => 8"

@@ -46,7 +46,7 @@ fn wrong_cpus_are_refused(config: Config) {
     let script = [
         "open e amd_umc_0 cpu=4 => ENODEV
          open e amd_umc_12 cpu=3 => ENODEV
-         shell echo 0 >/sys/devices/system/cpu/cpu3/online\n"
+         shell online 0 3\n"
             .into(),
         refused("cpu=3", "ENODEV"),
         refused("cpu=100000", "EINVAL"),

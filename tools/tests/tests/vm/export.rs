@@ -145,9 +145,7 @@ fn totals_survive_hotplug_and_multiplexing(driver: Driver) {
     let seconds = |page: &Page, kind: &str| {
         page[&format!(r#"uncore_{kind}_seconds_total{{socket="1",l3="3",quantity="l3_misses"}}"#)]
     };
-    let set_online = |state| {
-        format!("for n in 6 7; do echo {state} >/sys/devices/system/cpu/cpu$n/online; done")
-    };
+    let set_online = |state| format!("online {state} 6 7");
     let mut exporter = Exporter::start("genoa", driver, "--metric l3_misses --interval 200ms");
     let second = exporter.guest.run("uncore export --metric l3_misses");
     assert!(second.status == 1 && second.text.contains("another port with --listen"));

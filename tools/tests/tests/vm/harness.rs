@@ -33,6 +33,6 @@ fn a_guest_is_restored_and_reused() {
     let before = config.guest().sh(survey);
     config
         .guest()
-        .sh("sleep 1000 & touch /tmp/litter; echo 0 >/sys/devices/system/cpu/cpu1/online");
+        .sh("sleep 1000 & touch /tmp/litter; online 0 1");
     assert_eq!(config.guest().sh(survey), before);
 }

@@ -8,7 +8,7 @@ use vm_tests::Config;
 on_both_drivers!(events_move_to_a_sibling);
 
 fn set_online(cpu: u32, online: u8) -> String {
-    format!("shell echo {online} >/sys/devices/system/cpu/cpu{cpu}/online")
+    format!("shell online {online} {cpu}")
 }
 
 fn expect_cpumask(pmu: &str, cpus: &str) -> String {

@@ -37,10 +37,7 @@ fn a_counter_follows_its_pmu(driver: Driver) {
     let disabled = guest.sh(&format!("echo 0 >{FILE}; {}; cat {FILE}", inject(1000)));
     assert!(disabled.contains("read 7 ") && !disabled.contains("local"));
     guest.sh(&format!("echo 1 >{FILE}; {}", inject(20)));
-    guest.sh(&format!(
-        "echo 0 >/sys/devices/system/cpu/cpu4/online; {}",
-        inject(300)
-    ));
+    guest.sh(&format!("online 0 4; {}", inject(300)));
     expect(&mut guest, 5, 327);
 
     assert_ne!(guest.run("rmmod amd_uncore_rs").status, 0);

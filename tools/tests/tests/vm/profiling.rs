@@ -138,7 +138,7 @@ fn min_rate_keeps_only_the_bursts() {
 #[test]
 fn it_follows_its_counters_to_another_cpu() {
     let mut guest = Config::new("genoa", Driver::Rust).guest();
-    let workload = "echo 0 >/sys/devices/system/cpu/cpu4/online; sleep 0.5
+    let workload = "online 0 4; sleep 0.5
         model inject dram-read 500 --cpu 4; sleep 0.5";
     let samples = profile(
         &mut guest,
@@ -166,7 +166,7 @@ fn bad_requests_are_refused() {
          open e {event} config=3 => EINVAL
          open e {event} config=1 group=ok => EINVAL
          open e {event} config=1 pid=0 cpu=-1 => EINVAL
-         shell echo 0 >/sys/devices/system/cpu/cpu7/online
+         shell online 0 7
          open e {event} config=1 cpu=7 => ENODEV
          shell echo 2 >/proc/sys/kernel/perf_event_paranoid
          user 1000

@@ -35,13 +35,12 @@ fn uncore_marks_a_gap_and_resumes(guest: &mut Guest) {
     succeed(
         guest,
         r#"cat >/tmp/workload <<'END'
-        online() { for cpu in 6 7; do echo $1 >/sys/devices/system/cpu/cpu$cpu/online; done; }
         latest() { until grep ,l3.3, /tmp/stat | tail -n 1 | grep -q "$1"; do sleep 0.2; done; }
         model inject l3-miss 1 --cpu 6
         until grep -q l3.3,l3_misses,1, /tmp/stat; do sleep 0.2; done
-        online 0; latest misses,,
+        online 0 6 7; latest misses,,
         model inject l3-miss 20 --cpu 6
-        online 1; latest 'misses,[0-9]'; sleep 1
+        online 1 6 7; latest 'misses,[0-9]'; sleep 1
         model inject l3-miss 300 --cpu 6
 END
         taskset -c 0-3 uncore record -I 50ms -o /tmp/recording -- \

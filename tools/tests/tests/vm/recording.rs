@@ -188,9 +188,7 @@ fn a_tiny_cap_costs_samples_but_no_bytes(driver: Driver) {
 
 fn it_follows_hotplug_and_marks_a_gap(driver: Driver) {
     let mut guest = genoa(driver);
-    let workload =
-        "online() { for cpu in ${@:2}; do echo $1 >/sys/devices/system/cpu/cpu$cpu/online; done; }
-        online 0 4; sleep 0.5
+    let workload = "online 0 4; sleep 0.5
         model inject dram-read 1 --cpu 4; model inject l3-miss 1 --cpu 4
         online 0 5; sleep 0.5
         model inject dram-read 20 --cpu 4

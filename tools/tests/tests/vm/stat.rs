@@ -14,8 +14,7 @@ turns() {
     local goal=$(($(cut -d, -f1 /tmp/out | uniq | wc -l) + 4))
     until (($(cut -d, -f1 /tmp/out | uniq | wc -l) >= goal)); do sleep 0.1; done
 }
-online() { for cpu in "${@:2}"; do echo $1 >/sys/devices/system/cpu/cpu$cpu/online; done; }
-export -f turns online
+export -f turns
 "#;
 
 const TRAFFIC: &str = "sh -ec '

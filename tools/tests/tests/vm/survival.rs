@@ -14,13 +14,9 @@ const PMUS: &str = "/sys/bus/event_source/devices";
 const SUSPEND: &str = "echo 1 >/sys/module/suspend/parameters/pm_test_delay; model sleep; \
     echo core >/sys/power/pm_test; echo mem >/sys/power/state";
 
-fn set_online(cpu: u32, online: u8) -> String {
-    format!("echo {online} >/sys/devices/system/cpu/cpu{cpu}/online")
-}
-
 #[test]
 fn disabled_events_stay_so_when_their_cpu_leaves() {
-    let (l3, leave) = (L3.open, set_online(2, 0));
+    let l3 = L3.open;
     let counter = "/sys/kernel/debug/amd_uncore_selftest/counter";
     let readings = debug().guest().check(&format!(
         "open never {l3} cpu=2 disabled
@@ -35,7 +31,7 @@ fn disabled_events_stay_so_when_their_cpu_leaves() {
          disable leader
          disable member
          shell modprobe amd_uncore_selftest pmu=$(cat {PMUS}/amd_l3/type) config=0x104 cpu=2
-         shell echo 0 >{counter}; {leave}
+         shell echo 0 >{counter}; online 0 2
          inject l3-miss 20 --cpu 3
          read never => 0
          read trace => 0
@@ -60,13 +56,12 @@ fn a_socket_that_comes_late_gets_its_controllers() {
     assert!(!before.contains("amd_umc_2"));
     guest.check(&format!(
         "open early amd_umc_1 config=0x10a
-         shell {}; until [ -e {PMUS}/amd_umc_3 ]; do sleep 0.1; done; sleep 0.5
+         shell online 1 6; until [ -e {PMUS}/amd_umc_3 ]; do sleep 0.1; done; sleep 0.5
          open late amd_umc_3 config=0x10a cpu=6
          inject dram-read 1 --channel 1
          inject dram-read 20 --channel 1 --cpu 6
          read early => 1
-         read late => 20",
-        set_online(6, 1)
+         read late => 20"
     ));
     let after = guest.sh(&list);
     assert!(before.lines().all(|line| after.contains(line)), "{after}");

@@ -235,8 +235,7 @@ impl<'a> Stream<'a> {
         self.same("user 0");
 
         let last = self.machine.cpus - 1;
-        let online =
-            |state| format!("shell echo {state} >/sys/devices/system/cpu/cpu{last}/online");
+        let online = |state| format!("shell online {state} {last}");
         self.same(online(0));
         try_all(self, &format!("cpu={last}"));
         self.same(online(1));
