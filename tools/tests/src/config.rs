@@ -54,10 +54,7 @@ impl Config {
         self
     }
 
-    /// Waits for the shared guest, booting it if need be.
-    ///
-    /// To avoid deadlock, a test that holds several takes them in one order:
-    /// the C driver's first.
+    /// Takes a guest that an earlier test has left, or boots one for later tests to reuse.
     pub fn guest(&self) -> Guest {
         Guest::shared(self)
     }

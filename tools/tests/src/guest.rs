@@ -2,9 +2,8 @@
 
 //! A test's hold on a guest.
 
-use crate::pool::Turn;
 use crate::vm::{Output, Vm, COMMAND_LIMIT};
-use crate::Config;
+use crate::{pool, Config};
 use std::time::Duration;
 
 /// A running guest, which is this test's alone until dropped.
@@ -13,7 +12,8 @@ use std::time::Duration;
 /// latest on drop. A shared guest is then restored, or failing that discarded.
 pub struct Guest {
     vm: Option<Vm>,
-    turn: Option<Turn>,
+    /// What the pool will file it under, unless it is private.
+    shared_as: Option<Config>,
 }
 
 fn boot(config: &Config) -> Vm {
@@ -22,17 +22,16 @@ fn boot(config: &Config) -> Vm {
 
 impl Guest {
     pub(crate) fn shared(config: &Config) -> Self {
-        let (turn, vm) = Turn::take(config);
         Self {
-            vm: Some(vm.unwrap_or_else(|| boot(config))),
-            turn: Some(turn),
+            vm: Some(pool::take(config).unwrap_or_else(|| boot(config))),
+            shared_as: Some(config.clone()),
         }
     }
 
     pub(crate) fn private(config: &Config) -> Self {
         Self {
             vm: Some(boot(config)),
-            turn: None,
+            shared_as: None,
         }
     }
 
@@ -102,7 +101,7 @@ impl Guest {
 impl Drop for Guest {
     fn drop(&mut self) {
         let Some(mut vm) = self.vm.take() else { return };
-        let outcome = match self.turn.take() {
+        let outcome = match self.shared_as.take() {
             // A failed test may have left anything, so its guest is not reused.
             _ if std::thread::panicking() => {
                 match vm.take_kernel_log() {
@@ -111,9 +110,9 @@ impl Drop for Guest {
                 }
                 return;
             }
-            Some(turn) => vm.restore().map(|restored| {
+            Some(config) => vm.restore().map(|restored| {
                 if restored {
-                    turn.pass_on(vm);
+                    pool::keep(config, vm);
                 }
             }),
             None => vm.take_kernel_log().map(drop),

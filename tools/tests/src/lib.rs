@@ -3,7 +3,7 @@
 //! The harness of the VM tests.
 //!
 //! A boot takes seconds and most checks take a fraction of one, so tests that
-//! ask for the same [`Config`] take turns on one guest.
+//! ask for the same [`Config`] reuse one another's guests.
 //!
 //! ```no_run
 //! use vm_tests::{Config, Driver};
