@@ -23,9 +23,9 @@ use core::sync::atomic::{
 pub const COUNT: u64 = (1 << 48) - 1;
 /// Set by a memory controller when its count has stuck at the maximum.
 const SATURATED: u64 = 1 << 48;
-/// What a saturating register keeps when it is rewound. Events between the read and the write are
+/// Above this, a saturating register is rewound to zero. Events between the read and the write are
 /// lost, so it is done rarely; but early, to leave over 99% of the range for the next step.
-const KEPT: u64 = (1 << 40) - 1;
+const CEILING: u64 = (1 << 40) - 1;
 
 /// The count is in the top of the word, where subtraction wraps as the register does.
 const SHIFT: u32 = 16;
@@ -84,11 +84,11 @@ impl Mark {
     /// Reads an enabled register and returns a value to start from, with room to count.
     pub fn baseline(&self, register: &impl Register) -> u64 {
         let value = register.read();
-        if self.0.load(Relaxed) & SATURATES == 0 || value <= KEPT {
+        if self.0.load(Relaxed) & SATURATES == 0 || value <= CEILING {
             return value;
         }
-        register.write(value & KEPT);
-        value & KEPT
+        register.write(0);
+        0
     }
 
     /// Starts a stopped mark at the value `register`.
@@ -153,7 +153,7 @@ impl Mark {
         if old & FLAGS == 0 {
             Some((claim(read_wrapping())?, false))
         } else if old & (FLAGS & !SATURATES) == 0 {
-            let register = Some(read_saturating()).filter(|&value| value <= KEPT);
+            let register = Some(read_saturating()).filter(|&value| value <= CEILING);
             Some((claim(register?)?, true))
         } else {
             None
@@ -182,7 +182,7 @@ impl Mark {
             let writes = if was_reset {
                 own_cpu
             } else {
-                saturates && value > KEPT
+                saturates && value > CEILING
             };
             let writing = WRITING | if own_cpu { 0 } else { ELSEWHERE };
             if !writes {
@@ -194,8 +194,8 @@ impl Mark {
                     register.enable();
                     self.finish_writing(self.baseline(register));
                 } else {
-                    register.write(value & KEPT);
-                    self.finish_writing(value & KEPT);
+                    register.write(0);
+                    self.finish_writing(0);
                 }
                 return events;
             }

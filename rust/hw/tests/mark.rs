@@ -114,6 +114,24 @@ fn saturation_is_reported_once_and_counting_goes_on() {
     assert!(!counter.mark.take_loss());
 }
 
+/// A rewind loses what arrives between its read and its write.
+#[test]
+fn one_rewind_puts_off_the_next_for_long() {
+    let nearly_full = Counter::new(true, RANGE - 2);
+    let [stuck, high] = [RANGE, RANGE / 2 - 1].map(|events| {
+        let counter = Counter::new(true, 0);
+        counter.count(events);
+        counter.total(true);
+        counter
+    });
+    for counter in [nearly_full, stuck, high] {
+        let before = counter.total(true);
+        counter.round_write.set(Some(|_| panic!("rewound again")));
+        counter.count((1 << 40) - 1);
+        assert_eq!(counter.total(true) - before, (1 << 40) - 1);
+    }
+}
+
 #[test]
 fn a_stop_waits_for_another_cpu_that_is_rewinding_the_register() {
     struct Slow(AtomicU64, Barrier);
@@ -140,7 +158,7 @@ fn a_stop_waits_for_another_cpu_that_is_rewinding_the_register() {
         scope.spawn(|| assert_eq!(mark.step(&register, false), RANGE / 2 + 3));
         register.1.wait();
         assert_eq!(mark.last_step(&register), 0);
-        assert_eq!((register.read(), mark.stop()), (3, 3));
+        assert_eq!((register.read(), mark.stop()), (0, 0));
     });
 }
 
@@ -164,7 +182,7 @@ fn an_nmi_on_either_side_of_a_rewind_counts_nothing() {
     let nmi: Interruption = |counter| assert_eq!(counter.total(true), 0);
     counter.round_write.set(Some(nmi));
     assert_eq!(counter.total(true), RANGE / 2 + 3);
-    assert_eq!(counter.register.get(), 3);
+    assert_eq!(counter.register.get(), 0);
 }
 
 #[test]

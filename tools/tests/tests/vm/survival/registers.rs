@@ -65,7 +65,7 @@ fn counters_left_running_are_not_broken_and_start_at_zero() {
 #[test]
 fn the_largest_steps_are_exact() {
     let mut guest = debug().guest();
-    // A rewound memory controller keeps up to 2^40.
+    // A memory controller is rewound only past 2^40.
     for (event, step) in [(DF, RANGE - 1), (L3, RANGE - 1), (UMC, RANGE - (1 << 40))] {
         let steps = repeat(3, |n| {
             let total = (n as u64 + 1) * step;
