@@ -49,30 +49,75 @@ counts_misses_exactly() {
 
 records_exactly() {
 	uncore record -f -I 20ms -o exact.data -- model inject dram-read 1000 --cpu 5
+	recording_is_exact
+}
+
+recording_is_exact() {
 	uncore report --csv exact.data |
 		awk -F, '$2 == "system" && $3 == "memory_read_bytes" { sum += $4 } END { exit sum != 64000 }'
 }
 
+# These boots run on the host's clock, so the host's load decides whether the self-test can
+# conclude. The example vm-selftest counts instructions instead, and must pass.
+no_check_of_the_selftest_fails() {
+	example first-count 2>&1 | tee said || grep '^INCONCLUSIVE: ' said
+	grep 'memory_read_bytes .* ok$' said
+}
+
+scrape() {
+	curl -fsS --retry 30 --retry-delay 2 --retry-connrefused 127.0.0.1:9857/metrics
+}
+
+exported_reads() {
+	scrape | awk '/^uncore_memory_read_bytes_total/ { sum += $NF } END { printf "%.0f\n", sum }'
+}
+
+exports_exactly() {
+	local before after
+	before=$(exported_reads)
+	model inject dram-read 1000003 --cpu 5
+	# Scrapes that are close together share a reading.
+	sleep 1
+	after=$(exported_reads)
+	((after - before == 64 * 1000003))
+}
+
 serves_metrics() {
 	example service
-	says uncore_memory_read_bytes_total curl -sS --retry 30 --retry-delay 2 --retry-connrefused 127.0.0.1:9857/metrics
+	exports_exactly
+	# The peak needs the memory slots, which the unit saves as root.
+	says 'uncore_memory_peak_bandwidth{' scrape
 	says AmbientCapabilities=cap_perfmon systemctl show -p AmbientCapabilities uncore-export
 	example drop-in
 	says cap_sys_admin systemctl show -p AmbientCapabilities uncore-export
+	systemctl disable --now uncore-export
 	# These are the administrator's own.
 	rm -r /etc/systemd/system/uncore-export.service.d /etc/default/uncore-export /etc/sysctl.d/60-perf.conf
 }
 
-keeps_a_flight_recording() {
-	local file=/var/lib/uncore/flight-0001.data
-	refuses disabled systemctl is-enabled uncore-flight
+start_the_flight_recorder() {
 	# The emulator is too slow for the unit's own period.
 	echo "ARGS=\"--last 2s -I 50ms --trigger 'memory_read_bytes > 1 GB'\"" >/etc/default/uncore-flight
 	systemctl start uncore-flight
-	timeout 120 sh -c "until [ -e $file ]; do model inject dram-read 20000000 --cpu 5; sleep 5; done"
-	says 'system memory_read_bytes was' uncore report -v $file
+}
+
+next_flight_file() {
+	printf /var/lib/uncore/flight-%04d.data $(($(find /var/lib/uncore -name 'flight-*.data' | wc -l) + 1))
+}
+
+catches_a_burst() {
+	timeout 120 sh -c "until [ -e $(next_flight_file) ]; do model inject dram-read 20000000 --cpu 5; sleep 5; done"
+}
+
+keeps_a_flight_recording() {
+	local file
+	refuses disabled systemctl is-enabled uncore-flight
+	start_the_flight_recorder
+	catches_a_burst
+	says 'system memory_read_bytes was' uncore report -v /var/lib/uncore/flight-0001.data
+	file=$(next_flight_file)
 	systemctl kill --kill-who=main -s USR2 uncore-flight
-	timeout 120 sh -c "until [ -e ${file/1/2} ]; do sleep 1; done"
+	timeout 120 sh -c "until [ -e $file ]; do sleep 1; done"
 	systemctl stop uncore-flight
 	says Result=success systemctl show -p Result uncore-flight
 	# These are the administrator's own.

@@ -25,7 +25,7 @@ attach() {
 	mount -t proc -o ro proc "$system/proc"
 }
 
-# Until the purge, a boot changes only the configuration.
+# Until the upgrade, a boot changes only the configuration.
 discard_disk_but_keep_configuration() {
 	local path
 	for path in /etc /boot/grub; do
@@ -44,7 +44,6 @@ job() {
 # natively NAME TEXT: runs TEXT in the system, on the host's processor and kernel.
 natively() {
 	local proxies
-	[[ ! -e $disk ]] || discard_disk_but_keep_configuration
 	job "$@"
 	attach
 	mapfile -t proxies < <(env | grep -iE '^(https?|no)_proxy=')
@@ -70,9 +69,9 @@ booted() {
 	mkdir -p "$run"
 	: >"$run/violations"
 	mapfile -t machine < <(in_root "$model/model-qemu" --machine genoa --memory 2048 --traffic "$2" \
-		--plugin "$model/libmodel.so" --violations "$run/violations" --firmware "$run/smbios-")
+		--set firmware=1 --plugin "$model/libmodel.so" --violations "$run/violations" --firmware "$run/smbios-")
 	# The firmware may reset the machine once, so a reboot cannot end the run.
-	in_root timeout --foreground 1200 qemu-system-x86_64 "${machine[@]}" -accel tcg,thread=single \
+	in_root timeout --foreground 2400 qemu-system-x86_64 "${machine[@]}" -accel tcg,thread=single \
 		-machine q35,smm=on -global driver=cfi.pflash01,property=secure,value=on \
 		-nodefaults -display none -serial "file:$run/console" -serial "file:$run/output" \
 		-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.secboot.fd \
@@ -85,6 +84,10 @@ booted() {
 	die "'$1' failed; the logs are in $run"
 }
 
+reset_firmware() {
+	in_root cp /usr/share/OVMF/OVMF_VARS_4M.ms.fd "$work/variables"
+}
+
 # What 'mokutil --import' and the firmware's dialogue would do.
 enrol_key() {
 	in_root openssl x509 -inform der -out "$work/key.pem" <"$system/var/lib/dkms/mok.pub"
@@ -92,11 +95,14 @@ enrol_key() {
 		--add-mok 605dab50-e046-4300-abb6-3dd810dd8b23 "$work/key.pem"
 }
 
+copy_checks() {
+	install -D -t "$system/trial" "$top"/scripts/trial/{checks.sh,set-up,upgrade.sh} "$objects/target/release/model"
+}
+
 create_system() {
 	say "installing a clean Debian 13"
 	rm -rf "$work" "$logs"
 	mkdir -p "$system" "$logs" "$work"/esp/EFI/{BOOT,debian}
-	in_root cp /usr/share/OVMF/OVMF_VARS_4M.ms.fd "$work/variables"
 	quietly "$logs/bootstrap.log" "$cache/host/usr/bin/mmdebstrap" --mode=root --variant=apt \
 		--keyring="$cache/host/usr/share/keyrings" --skip=chroot/mount \
 		--dpkgopt=force-unsafe-io --aptopt='APT::Get::Assume-Yes "true"' \
@@ -104,7 +110,7 @@ create_system() {
 	cp "$(in_root printenv UNCORE_ROOT)"/etc/apt/sources.list.d/backports.list "$system/etc/apt/sources.list.d/"
 	sed -i 's/\[signed-by=[^]]*\] //' "$system/etc/apt/sources.list"
 	cp /etc/{hosts,resolv.conf} "$system/etc/"
-	install -D -t "$system/trial" "$top"/scripts/trial/{checks.sh,set-up} "$objects/target/release/model"
+	copy_checks
 
 	natively set-up "/trial/set-up ${supported_series[1]} $uuid"
 	cp "$system/usr/lib/shim/shimx64.efi.signed" "$work/esp/EFI/BOOT/BOOTX64.EFI"
