@@ -56,13 +56,14 @@ impl Buffer {
         let mut map = map.context("cannot allocate the buffer; choose a smaller --size")?;
         // Huge pages spare the walks of page tables, which are traffic too. They are optional.
         let _ = map.advise(Advice::HugePage);
+        // The kernel refuses a list of no bits, unless its address is null.
+        let list = nodes.first().map_or(ptr::null(), |_| nodes.as_ptr());
+        let (start, bits) = (map.as_ptr(), nodes.len() * 64);
+        // A policy of the mapping's own overrides numactl's, and keeps NUMA balancing from moving it
+        // to whoever reads it. Should this fail, `is_on` sees the outcome.
+        // SAFETY: The call reads at most `bits` of `nodes`, and changes no byte of the mapping.
+        unsafe { libc::syscall(libc::SYS_mbind, start, map.len(), policy, list, bits, 0) };
         cpus::run_on(cpu, || {
-            // This overrides a policy from numactl. Should it fail, `is_on` sees the outcome.
-            let bits = nodes.len() * 64;
-            // The kernel refuses a list of no bits, unless its address is null.
-            let list = nodes.first().map_or(ptr::null(), |_| nodes.as_ptr());
-            // SAFETY: The call reads at most `bits` of `nodes`, and affects only this thread.
-            unsafe { libc::syscall(libc::SYS_set_mempolicy, policy, list, bits) };
             // Untouched pages would all be the one page of zeros.
             for line in map.chunks_mut(LINE as usize) {
                 line[0] = 1;
@@ -200,5 +201,24 @@ pub fn write(bytes: &mut [u8], value: i64) {
             _mm_stream_si128(word, _mm_set1_epi64x(value));
         }
         _mm_sfence();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_has_a_policy_of_its_own_so_that_the_kernel_does_not_move_it() {
+        const OF_ADDRESS: libc::c_ulong = 2;
+        let cpu = cpus::affinity().pop_first().unwrap();
+        let buffer = Buffer::new(cpu, 1 << 20).unwrap();
+        let mut policy = libc::MPOL_DEFAULT;
+        let (output, address) = (&raw mut policy, buffer.bytes().as_ptr());
+        // SAFETY: The call writes one `int`, and only looks `address` up.
+        let status =
+            unsafe { libc::syscall(libc::SYS_get_mempolicy, output, 0, 0, address, OF_ADDRESS) };
+        // A kernel without NUMA, or a container, has no policies.
+        assert!(status != 0 || policy != libc::MPOL_DEFAULT);
     }
 }

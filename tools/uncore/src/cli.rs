@@ -51,7 +51,7 @@ enum Command {
     List(list::Arguments),
     /// Say whether counting works, and what lowers the ceiling
     Doctor(doctor::Arguments),
-    /// Check every metric against known loads, and write a report
+    /// Check the metrics against known loads, and write a report
     Selftest(selftest::Arguments),
     /// Measure the memory's real ceiling, for later findings
     Calibrate(calibrate::Arguments),

@@ -206,6 +206,13 @@ impl<'a> Bench<'a> {
     fn load_dies(&mut self) -> Result<()> {
         let mut dies = Vec::from_iter(&self.machine.caches);
         dies.retain(|cache| !cache.usable.is_empty());
+        let all = self.machine.caches.len();
+        if dies.len() < all {
+            self.skip(format!(
+                "{} of {all} dies: their CPUs are isolated, or outside our cpuset or affinity",
+                all - dies.len()
+            ));
+        }
         let available = proc::available_memory(&self.topology.root).unwrap_or(u64::MAX);
         let size = self.observed.buffer_bytes;
         let each = size.min(available / 2 / dies.len().max(1) as u64);
