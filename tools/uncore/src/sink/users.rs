@@ -15,7 +15,7 @@ use unicode_width::UnicodeWidthStr;
 /// Without it, a list that is sorted by reads would pass for one of all traffic.
 const ONLY_READS: &str = "Writes cannot be traced, so a task that only writes looks idle here.";
 const NO_RESCTRL: &str =
-    "Writes cannot be traced without --resctrl, so a pure writer looks idle here.";
+    "Tracing writes takes --resctrl and Zen 4, so a pure writer looks idle here.";
 const SOME_WRITES: &str =
     "Writes are traced only to the heaviest cgroups. The rest are unattributed.";
 
