@@ -49,7 +49,7 @@ pub struct Plan {
     pub(crate) period: Duration,
     pub(crate) delivery: Delivery,
     pub(crate) source: SourceKind,
-    pub(crate) mode: Mode,
+    pub(crate) mode: Option<Mode>,
     unmeasured: Vec<String>,
     caveats: Vec<String>,
     lacking: Vec<&'static Metric>,
@@ -187,7 +187,10 @@ impl Plan {
         mode: Mode,
     ) -> Result<Self> {
         let plan = Self::for_source(topology, selection, period, SourceKind::Poll)?;
-        Ok(Self { mode, ..plan })
+        Ok(Self {
+            mode: Some(mode),
+            ..plan
+        })
     }
 
     fn of_reserved(
@@ -203,7 +206,7 @@ impl Plan {
             period,
             delivery,
             source: SourceKind::Poll,
-            mode: Mode::default(),
+            mode: None,
             unmeasured: Vec::new(),
             caveats: Vec::new(),
             lacking: Vec::new(),

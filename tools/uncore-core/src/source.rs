@@ -3,6 +3,7 @@
 //! Where running totals come from. Any source feeds [`Intervals`](crate::Intervals), or a
 //! recording's [`Writer`](crate::format::Writer).
 
+mod assembler;
 pub(crate) mod beside;
 mod children;
 pub(crate) mod fills;

@@ -14,6 +14,8 @@ use std::path::{Path, PathBuf};
 /// The capabilities that let a process count, as bits of [`Status::capeff`].
 pub const CAP_SYS_ADMIN: u64 = 1 << 21;
 pub const CAP_PERFMON: u64 = 1 << 38;
+/// The one that lets it load BPF programs.
+pub const CAP_BPF: u64 = 1 << 39;
 
 /// What the kernel calls the machine and itself.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -74,6 +74,33 @@ fn stat_makes_two_system_calls_an_interval() {
     assert!(calls("--threads off") > 50.0);
 }
 
+#[test]
+fn polling_takes_a_system_call_for_each_cpu_that_has_counters() {
+    let mut guest = genoa(Driver::C);
+    let command = "taskset -c 1 uncore stat --csv -I 100ms";
+    let cost = guest.calls_in_an_interval(command, ",system,l3_misses,");
+    // Besides those four, it waits, fetches the counts, lists the CPUs and writes.
+    assert_eq!(cost.calls.round(), 8.0);
+}
+
+#[test]
+fn an_exporter_interrupts_the_cpus_without_counters_only_for_a_scrape() {
+    let mut guest = genoa(Driver::Rust);
+    let scrape = "wget -qO /tmp/page 127.0.0.1:9857/metrics";
+    let text = guest.sh(&format!(
+        "cd /sys/kernel/tracing; uncore export --per process 2>/dev/null &
+         until {scrape} 2>/dev/null; do kill -0 $!; sleep 0.1; done
+         calls() {{
+             : >trace; echo csd:csd_queue_cpu >set_event; \"$@\"; : >set_event
+             grep -c ': cpu=[357] .*func=__perf_event_read ' trace || true; : >trace
+         }}
+         calls sleep 5; taskset -c 1 model inject core-fill 1000; calls {scrape}
+         grep -c '^uncore_process_read_bytes_total.*:model.* 64000' /tmp/page; kill $!"
+    ));
+    let counts = Vec::from_iter(text.lines());
+    assert!(matches!(counts[..], ["0", "2" | "3", "1"]), "{text}");
+}
+
 /// For a guest in which CPUs 2, 4 and 5 are isolated. The last two are all of their cache.
 pub fn isolated_cpus_are_spared(guest: &mut Guest) {
     let owners = "cd /sys/bus/event_source/devices; cat amd_{df,l3}/cpumask";

@@ -260,7 +260,8 @@ fn a_socket_that_was_offline_at_boot_is_counted_once_it_comes() {
 
 fn counts_exactly(driver: Driver) {
     let mut guest = genoa(driver);
-    for mode in MODES {
+    // With neither, the C driver's counters are read by BPF programs.
+    for mode in MODES.into_iter().chain((driver == Driver::C).then_some("")) {
         every_format_is_exact(&mut guest, driver, mode);
         intervals_add_up_through_hotplug(&mut guest, driver, mode);
     }

@@ -52,6 +52,16 @@ impl Reads {
             work: Work::default(),
         }
     }
+
+    /// Adds bytes that were read on `socket`, if the machine has several.
+    #[inline]
+    pub(crate) fn add_bytes(&mut self, bytes: u64, remote_bytes: u64, socket: Option<u32>) {
+        self.bytes = self.bytes.saturating_add(bytes);
+        self.remote_bytes = self.remote_bytes.saturating_add(remote_bytes);
+        if let Some(socket) = socket {
+            self.sockets += Sockets::only(socket, bytes);
+        }
+    }
 }
 
 impl AddAssign for Reads {

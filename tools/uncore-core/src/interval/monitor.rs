@@ -380,9 +380,10 @@ impl Monitor {
     /// Has the next [`Monitor::receive`] end the current interval, and returns whether it can. The
     /// kernel's timers cannot be hurried.
     pub fn hurry(&mut self) -> bool {
-        let LiveSource::Polled(_, schedule) = &mut self.source else {
+        let LiveSource::Polled(poll, schedule) = &mut self.source else {
             return false;
         };
+        poll.ask_for_tasks();
         schedule.is_hurried = true;
         true
     }

@@ -32,6 +32,7 @@ pub enum Delivery {
     /// Only their sum over the run matters.
     Totals,
     /// Whenever it calls [`Monitor::hurry`](crate::Monitor::hurry), and at least once a period.
+    /// The intervals that it has not asked for can lack the tasks, which a later one then has.
     OnDemand,
 }
 
@@ -81,8 +82,8 @@ pub struct Request {
     pub delivery: Delivery,
     /// Without it, the plan picks the cheapest source that can deliver them so.
     pub source: Option<SourceKind>,
-    /// How counters are polled, if they are.
-    pub mode: Mode,
+    /// The threads that poll the counters. Without it, a BPF program reads them where it can.
+    pub mode: Option<Mode>,
     /// The period at which a second source samples the memory traffic.
     pub resolution: Option<Duration>,
 }
@@ -105,7 +106,7 @@ impl Request {
             period,
             delivery: Delivery::default(),
             source: None,
-            mode: Mode::default(),
+            mode: None,
             resolution: None,
         }
     }

@@ -60,6 +60,8 @@ pub(crate) struct Group {
     buffer: Vec<[u8; 8]>,
     spare: Reading,
     refused: bool,
+    /// A BPF map has its events, and keeps them open for a while after we have closed them.
+    is_shared: bool,
     /// Opened while an interval was under way, so the next reading lacks its start.
     pub(crate) late: bool,
 }
@@ -89,6 +91,7 @@ impl Group {
             events: Vec::new(),
             last: None,
             refused: false,
+            is_shared: false,
             late: false,
         })
     }
@@ -105,9 +108,15 @@ impl Group {
         is_ours
     }
 
-    /// Returns the events, the leader first.
-    pub(crate) fn descriptors(&self) -> Vec<RawFd> {
+    /// Returns the events for a BPF map, the leader first.
+    pub(crate) fn share(&mut self) -> Vec<RawFd> {
+        self.is_shared = true;
         self.events.iter().map(AsRawFd::as_raw_fd).collect()
+    }
+
+    /// Returns perf's id for its leader, if it is open.
+    pub(crate) fn id(&self) -> Option<u64> {
+        self.events.first().map(perf_event::Counter::id)
     }
 
     /// Returns whether it waits for its domain.
@@ -253,21 +262,32 @@ impl Group {
 
     /// Notes what was counted since the last call, which was `span` ago.
     pub(crate) fn read(&mut self, span: Duration) -> Result<Option<Notice>> {
+        self.read_or_take(span, None)
+    }
+
+    /// Does the same, but takes a reading that has just been `fetched` in place of its own.
+    pub(crate) fn read_or_take(
+        &mut self,
+        span: Duration,
+        fetched: Option<&Reading>,
+    ) -> Result<Option<Notice>> {
         let Some(before) = self.last.as_ref().map(|last| last.enabled) else {
             self.measured.fill(Measured::nothing(span));
             return Ok(Some(self.why_closed()));
         };
-        let Some(now) = self.reading()? else {
+        if let Some(now) = fetched {
+            self.note(now);
+        } else if let Some(now) = self.reading()? {
+            self.note(&now);
+            self.spare = now;
+        } else {
             self.measured.fill(Measured::nothing(span));
             self.close();
-            return Ok(Some(Notice::Busy(
-                self.instance.pmu.block.pmu_name().into(),
-            )));
-        };
-        self.note(&now);
-        let clock = now.enabled;
+            let pmu = self.instance.pmu.block.pmu_name();
+            return Ok(Some(Notice::Busy(pmu.into())));
+        }
+        let clock = self.last.as_ref().map_or(before, |last| last.enabled);
         let enabled = clock.saturating_sub(before);
-        self.spare = now;
         let shortfall = (span.as_nanos() as u64).saturating_sub(enabled);
         // The clock stops for good when the domain's last CPU leaves. A small shortfall is jitter.
         let has_stopped = shortfall > enabled / 100
@@ -316,16 +336,13 @@ impl Group {
         Ok(Some(reading))
     }
 
-    /// Closes events that something else may keep open, and frees their counters all the same.
-    pub(crate) fn stop(&mut self) {
-        if let Some(leader) = self.events.first_mut() {
+    /// Closes the events, and frees their counters at once.
+    pub(crate) fn close(&mut self) {
+        let is_shared = std::mem::take(&mut self.is_shared);
+        if let Some(leader) = self.events.first_mut().filter(|_| is_shared) {
             // If this fails, the counters are freed a little later.
             let _ = leader.disable_group();
         }
-        self.close();
-    }
-
-    pub(crate) fn close(&mut self) {
         self.events.clear();
         self.last = None;
     }
@@ -346,6 +363,9 @@ pub(crate) fn withhold_restarted(groups: &mut [Box<Group>]) {
         .iter()
         .filter(|group| is_exposed(group) && group.has_restarted());
     let restarted = BTreeSet::from_iter(restarted.map(|group| group.instance.pmu.id));
+    if restarted.is_empty() {
+        return;
+    }
     for group in groups.iter_mut().filter(|group| is_exposed(group)) {
         if restarted.contains(&group.instance.pmu.id) {
             for measured in &mut group.measured {

@@ -2,6 +2,8 @@
 
 //! Reading perf events with system calls, through hotplug. It works on any kernel.
 
+mod batch;
+
 use super::group::{self, saturation, Group, Groups};
 use super::header::now;
 use super::sampled::NO_EVENTS;
@@ -11,16 +13,26 @@ use crate::entry::notice::Notice;
 use crate::entry::task_reads::TaskReads;
 use crate::entry::{Entry, Header, Sample, Source};
 use crate::machine::topology::{Instance, Topology};
-use crate::plan::{EventList, Plan, Selection};
+use crate::plan::{Delivery, EventList, Plan, Selection};
 use anyhow::{ensure, Result};
+use batch::Batch;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
+use uncore_os::bpf;
 use uncore_os::cpus::{CpuLists, Cpus, ONLINE};
 use uncore_os::perf::reserve_descriptors;
 use uncore_os::workers::{Mode, Workers};
 
 /// No counter takes less than twice this to overflow.
 const SAFE_UNREAD: Duration = Duration::from_secs(600);
+
+/// The longest time between readings of the tasks, for a reader that asks when it wants them.
+const READ_TASKS_UNASKED: u64 = 20_000_000_000;
+
+/// The least time between looks for new domains, while the known ones are in place.
+const LIST_CPUS_EVERY: u64 = 50_000_000;
+
+static NO_CPUS: Cpus = Cpus::new();
 
 /// The stream that marks the readings of a machine with no uncore counters. It has none itself.
 const CLOCK: u32 = u32::MAX;
@@ -32,6 +44,7 @@ struct GroupTotals {
     blind: u64,
     lost: u64,
     counts: Vec<u64>,
+    /// Empty until a counter has had to wait.
     waited: Vec<u64>,
 }
 
@@ -40,9 +53,15 @@ impl GroupTotals {
         let first = measured.first().copied().unwrap_or_default();
         self.enabled = self.enabled.wrapping_add(first.enabled);
         self.blind = self.blind.wrapping_add(first.gap);
-        for ((count, waited), more) in self.counts.iter_mut().zip(&mut self.waited).zip(measured) {
+        for (count, more) in self.counts.iter_mut().zip(measured) {
             *count = count.wrapping_add(more.count);
-            *waited = waited.wrapping_add(more.enabled.saturating_sub(more.running));
+        }
+        // A group's events wait together.
+        if first.waited() > 0 {
+            self.waited.resize(self.counts.len(), 0);
+            for waited in &mut self.waited {
+                *waited = waited.wrapping_add(first.waited());
+            }
         }
     }
 }
@@ -54,8 +73,8 @@ enum Pending {
     Sample(usize),
     ClockOpened,
     ClockRead,
-    Notice(Notice),
-    Tasks(TaskReads),
+    Notice(Box<Notice>),
+    Tasks(Box<TaskReads>),
     End,
 }
 
@@ -66,10 +85,19 @@ pub struct Poll {
     header: Header,
     workers: Workers,
     groups: Groups,
+    /// The cheaper way to read them, where it can be had, and the layout that it was last tried for.
+    batch: Option<Batch>,
+    wants_batch: bool,
+    batch_layout: Vec<(Option<u64>, usize)>,
     streams: Vec<GroupTotals>,
     has_clock: bool,
     tasks: Option<Tasks>,
+    /// The time of the last reading with tasks, and that from which the next has them.
+    tasks_read_at: u64,
+    tasks_due: u64,
+    is_on_demand: bool,
     online: Cpus,
+    listed_at: u64,
     lists: CpuLists,
     /// The time of the last reading.
     read_at: u64,
@@ -96,15 +124,25 @@ impl Poll {
         let (topology, event_list) = (plan.topology.clone(), plan.events.clone());
         let mut poll = Self {
             online: topology.online()?,
+            listed_at: 0,
             lists: CpuLists::default(),
             header: plan.header()?,
             topology,
             event_list,
-            workers: Workers::new(plan.mode),
+            workers: Workers::new(plan.mode.unwrap_or_default()),
             groups: Vec::new(),
+            batch: None,
+            // Loading the programs costs about as much as ten readings save.
+            wants_batch: plan.mode.is_none()
+                && plan.delivery != Delivery::Totals
+                && bpf::is_within_reach(),
+            batch_layout: Vec::new(),
             streams: Vec::new(),
             has_clock: false,
             tasks: None,
+            tasks_read_at: 0,
+            tasks_due: 0,
+            is_on_demand: plan.delivery == Delivery::OnDemand,
             read_at: 0,
             refreshed_at: now(),
             longest_unread: 0,
@@ -134,7 +172,13 @@ impl Poll {
     pub fn add_tasks(&mut self, mut tasks: Tasks) -> Result<()> {
         tasks.read()?;
         self.tasks = Some(tasks);
+        self.tasks_read_at = self.read_at;
         Ok(())
+    }
+
+    /// Has the next reading include the tasks. For [`Delivery::OnDemand`], not every one does.
+    pub(crate) fn ask_for_tasks(&mut self) {
+        self.tasks_due = 0;
     }
 
     /// Has a source that has given no entry yet carry on a count that `began` earlier and has
@@ -209,20 +253,10 @@ impl Poll {
     pub fn read(&mut self) -> Result<()> {
         let time = now().max(self.read_at + 1);
         let span = Duration::from_nanos(time - std::mem::replace(&mut self.read_at, time));
-        let notices = self
-            .workers
-            .for_each(&mut self.groups, move |group| group.read(span))?;
-        if let Some(tasks) = &mut self.tasks {
-            // They are read a moment after the counters, and stand for the same span.
-            let (mut reads, span) = (tasks.read()?, span.as_nanos());
-            reads.covered =
-                (span * u128::from(reads.covered) / u128::from(reads.span.max(1))) as u64;
-            reads.time = time;
-            reads.span = span as u64;
-            self.pending.push_back(Pending::Tasks(reads));
-        }
-        let mut notices = BTreeSet::from_iter(notices);
-        let has_moved = self.note_moves(span, &mut notices);
+        let mut notices = BTreeSet::new();
+        let are_in_place = self.read_groups(span, &mut notices)?;
+        self.read_tasks(time)?;
+        let has_moved = !are_in_place && self.note_moves(span, &mut notices);
         group::withhold_restarted(&mut self.groups);
         self.note_refresh(time);
         let unread = Duration::from_nanos(std::mem::take(&mut self.longest_unread));
@@ -240,21 +274,78 @@ impl Poll {
         }
         self.pending
             .extend(self.has_clock.then_some(Pending::ClockRead));
-        self.pending
-            .extend(notices.into_iter().map(Pending::Notice));
+        for notice in notices {
+            self.pending.push_back(Pending::Notice(notice.into()));
+        }
 
+        let is_waiting = self.groups.iter().any(|group| group.is_waiting());
+        if are_in_place && !is_waiting && time < self.listed_at + LIST_CPUS_EVERY {
+            return Ok(());
+        }
+        self.listed_at = time;
         let online = self.lists.read(&self.topology.sysfs, ONLINE)?;
-        if has_moved || *online != self.online || self.groups.iter().any(|group| group.is_waiting())
-        {
+        if has_moved || is_waiting || *online != self.online {
             self.online.clone_from(online);
+            self.ask_for_tasks();
             self.topology.rescan()?;
             self.open(false)?;
         }
         Ok(())
     }
 
+    /// Reads every group, and returns whether that has shown each to be still on its CPU.
+    fn read_groups(&mut self, span: Duration, notices: &mut BTreeSet<Notice>) -> Result<bool> {
+        let Some(batch) = &mut self.batch else {
+            let read = move |group: &mut Box<Group>| group.read(span);
+            notices.extend(self.workers.for_each(&mut self.groups, read)?);
+            return Ok(false);
+        };
+        let mut are_in_place = true;
+        for (group, fetched) in self.groups.iter_mut().zip(batch.fetch()?) {
+            if let Some(notice) = group.read_or_take(span, fetched)? {
+                notices.insert(notice);
+            }
+            are_in_place &= fetched.is_some() && !group.is_waiting();
+        }
+        Ok(are_in_place)
+    }
+
+    /// Reads the tasks for the reading at `time`, if they are due. That interrupts every CPU.
+    fn read_tasks(&mut self, time: u64) -> Result<()> {
+        let Some(tasks) = &mut self.tasks else {
+            return Ok(());
+        };
+        if time < self.tasks_due {
+            tasks.keep_up();
+            return Ok(());
+        }
+        if self.is_on_demand && tasks.can_wait() {
+            self.tasks_due = time + READ_TASKS_UNASKED;
+        }
+        // They are read a moment after the counters, and stand for the same span.
+        let span = time - std::mem::replace(&mut self.tasks_read_at, time);
+        let mut reads = tasks.read()?;
+        let covered = u128::from(span) * u128::from(reads.covered) / u128::from(reads.span.max(1));
+        reads.covered = covered as u64;
+        reads.time = time;
+        reads.span = span;
+        self.pending.push_back(Pending::Tasks(reads.into()));
+        Ok(())
+    }
+
+    fn renew_batch(&mut self) {
+        let layout = batch::layout(&self.groups);
+        if self.wants_batch && layout != self.batch_layout {
+            self.batch_layout = layout;
+            self.batch = None;
+            // Without it, the counts are the same.
+            self.batch = Batch::new(&mut self.groups).ok();
+        }
+    }
+
     /// Reads every counter for the last time.
     pub fn end(&mut self) -> Result<()> {
+        self.ask_for_tasks();
         self.read()?;
         self.pending.push_back(Pending::End);
         Ok(())
@@ -268,16 +359,17 @@ impl Poll {
         }
         // A node's first controller moves before its others.
         let place = |group: &Group| (group.instance.domain, group.jumps_on_restart);
-        let (mut seen, mut moved) = (BTreeSet::new(), BTreeSet::new());
-        let mut owners = (None, Cpus::new());
+        let mut moved = BTreeSet::new();
+        let mut previous = None;
+        let mut owners = (None, &NO_CPUS);
         for group in self.groups.iter().filter(|group| !group.is_waiting()) {
             let Instance { pmu, cpu, .. } = &group.instance;
-            if !seen.insert(place(group)) {
+            if previous.replace(place(group)) == Some(place(group)) {
                 continue;
             }
-            if owners.0.replace(pmu.id) != Some(pmu.id) {
+            if owners.0 != Some(pmu.id) {
                 let read = self.lists.read(&pmu.directory, "cpumask");
-                owners.1 = read.cloned().unwrap_or_default();
+                owners = (Some(pmu.id), read.unwrap_or(&NO_CPUS));
             }
             if !owners.1.contains(cpu) {
                 // Reading this file waits until the CPU has gone, and all its events have moved.
@@ -285,6 +377,9 @@ impl Poll {
                 let _ = std::fs::read(self.topology.sysfs.join(online));
                 moved.insert(place(group));
             }
+        }
+        if moved.is_empty() {
+            return false;
         }
 
         let has_moved =
@@ -304,7 +399,7 @@ impl Poll {
                 measured.gap = measured.gap.max(stopped).max(1);
             }
         }
-        !moved.is_empty()
+        true
     }
 
     /// Brings the groups into line with the machine, and starts those that are closed.
@@ -327,7 +422,6 @@ impl Poll {
                     .extend([Pending::Opened(index), Pending::Sample(index)]);
                 self.streams.push(GroupTotals {
                     counts: vec![0; counters.len()],
-                    waited: vec![0; counters.len()],
                     ..GroupTotals::default()
                 });
                 let group = Group::new(&self.topology, instance.clone(), counters);
@@ -345,6 +439,7 @@ impl Poll {
             .for_each(&mut self.groups, |group| group.open())?;
         self.workers
             .for_each(&mut self.groups, |group| group.enable())?;
+        self.renew_batch();
         if is_first {
             // Spans end as a reading begins, so the first starts as the baseline's does.
             self.read_at = now();
@@ -364,6 +459,7 @@ impl Poll {
 }
 
 impl Source for Poll {
+    #[inline]
     fn next_entry(&mut self) -> Result<Option<Entry<'_>>> {
         let Some(next) = self.pending.pop_front() else {
             return Ok(None);

@@ -77,7 +77,7 @@ impl State {
     }
 
     fn resolve(&mut self) {
-        let batch = std::mem::take(&mut self.batch);
+        let batch = self.batch.take();
         if let Some(family) = &mut self.family {
             family.add(&batch);
         }
@@ -108,6 +108,13 @@ impl State {
             }
         }
         Ok(())
+    }
+
+    /// Ends a `span` of so many nanoseconds on each CPU.
+    fn conclude(&mut self, span: u64) {
+        for cpu in self.cpus.values_mut() {
+            cpu.conclude(span);
+        }
     }
 
     /// Ends what [`State::catch_up`] began.
@@ -186,7 +193,9 @@ pub struct Tasks {
     options: cpu::Options,
     /// The sockets that have been seen.
     sockets: BTreeSet<u32>,
+    /// The time of the last reading, and that of the last one or of [`Tasks::keep_up`].
     read_at: u64,
+    concluded_at: u64,
     scanned_at: Instant,
     resctrl: Option<Monitoring>,
 }
@@ -219,6 +228,7 @@ impl Tasks {
         shared
             .wake
             .add(&shared.stop, EpollEvent::new(EpollFlags::EPOLLIN, STOP))?;
+        let time = now();
         let mut tasks = Self {
             shared: Arc::new(shared),
             reader: None,
@@ -229,7 +239,8 @@ impl Tasks {
                 work,
             },
             sockets: BTreeSet::new(),
-            read_at: now(),
+            read_at: time,
+            concluded_at: time,
             scanned_at: Instant::now(),
             resctrl: None,
         };
@@ -337,6 +348,22 @@ impl Tasks {
         Ok(reads)
     }
 
+    /// Returns whether seldom readings lose nothing. Each weighs the work against its sibling's, and
+    /// chooses the cgroups for resctrl.
+    pub(crate) fn can_wait(&self) -> bool {
+        self.resctrl.is_none() && self.options.work.groups.is_empty()
+    }
+
+    /// Finds the names of the tasks that have run while those exist, and interrupts no CPU.
+    pub(crate) fn keep_up(&mut self) {
+        let time = now();
+        let state = &mut *self.shared.state();
+        state.drain();
+        state.conclude(time.saturating_sub(self.concluded_at));
+        state.resolve();
+        self.concluded_at = time;
+    }
+
     fn read_cpus(&mut self) -> Result<TaskReads> {
         let is_due = |names: &Names| names.has_lost || names.is_crowded();
         if self.scanned_at.elapsed() > SCAN_SPACING && is_due(&self.shared.state().names) {
@@ -347,8 +374,10 @@ impl Tasks {
         let state = &mut *shared.state();
         state.catch_up()?;
         let followed = state.cpus.len();
-        let concluded = state.cpus.values_mut().map(Cpu::conclude);
-        let whole = concluded.filter(|&is_whole| is_whole).count();
+        state.conclude(time.saturating_sub(self.concluded_at));
+        self.concluded_at = time;
+        let each_covered = state.cpus.values_mut().map(Cpu::take_covered);
+        let all_covered: u128 = each_covered.map(u128::from).sum();
         state.charge_siblings();
         state.resolve();
         state.release();
@@ -362,16 +391,17 @@ impl Tasks {
         self.options.includes_guests = includes_guests;
         state.cpus.retain(|_, cpu| are_current && cpu.is_alive());
         let cpus = self.open(state)?.max(followed).max(1);
-        if let Some(family) = &mut state.family {
-            family.has_gap |= whole < cpus;
-        }
 
         let span = time.saturating_sub(self.read_at);
         self.read_at = time;
+        let covered = (all_covered / cpus as u128) as u64;
+        if let Some(family) = &mut state.family {
+            family.has_gap |= covered < span;
+        }
         Ok(TaskReads {
             time,
             span,
-            covered: (u128::from(span) * whole as u128 / cpus as u128) as u64,
+            covered,
             has_counted: state.has_counted,
             has_remote: self.options.fills.events.remote.is_some(),
             ..std::mem::take(&mut state.reads)

@@ -227,11 +227,11 @@ impl Reading {
     pub fn apply(&self, request: &mut Request) {
         if let Some(has_threads) = self.threads {
             request.source = Some(SourceKind::Poll);
-            request.mode = if has_threads {
+            request.mode = Some(if has_threads {
                 Mode::Threaded
             } else {
                 Mode::Single
-            };
+            });
         }
     }
 }

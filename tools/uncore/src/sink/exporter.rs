@@ -80,6 +80,8 @@ pub struct Exporter {
     waiting: Vec<Scrape>,
     /// When the last interval ended. Scrapes wait for the first, in which every event gets a turn.
     read_at: Option<Instant>,
+    /// It lacks the tasks that are counted, so no page can be made of it.
+    lacks_tasks: bool,
     /// The page of that interval, once a client has asked for it.
     page: Option<Bytes>,
     notices: BTreeSet<Notice>,
@@ -102,6 +104,7 @@ impl Exporter {
             scrapes,
             waiting: Vec::new(),
             read_at: None,
+            lacks_tasks: false,
             page: None,
             notices: BTreeSet::new(),
             doubts: BTreeSet::new(),
@@ -126,7 +129,8 @@ impl<I: Input> Sink<I> for Exporter {
 
     fn wake(&mut self, input: &mut I) -> Result<Flow> {
         self.waiting.extend(self.scrapes.take()?);
-        if !self.waiting.is_empty() && self.read_at.is_some_and(|time| time.elapsed() >= FRESH) {
+        let is_stale = |time: Instant| self.lacks_tasks || time.elapsed() >= FRESH;
+        if !self.waiting.is_empty() && self.read_at.is_some_and(is_stale) {
             input.hurry();
         }
         Ok(Flow::Continue)
@@ -135,13 +139,18 @@ impl<I: Input> Sink<I> for Exporter {
     fn interval(&mut self, input: &I) -> Result<Flow> {
         self.exposition.add(input.interval());
         self.read_at = Some(Instant::now());
+        self.lacks_tasks = self.exposition.users.is_some() && input.interval().tasks.is_none();
         self.scrapes.expect_reading_within(self.period);
         self.page = None;
         let notices = input.notices();
         for notice in notices.difference(&self.notices) {
             say(input.explain(notice));
         }
-        self.notices = notices;
+        // What was said of the tasks stands until they are read again.
+        if !self.lacks_tasks {
+            self.notices.clear();
+        }
+        self.notices.extend(notices);
         for sentence in self.exposition.disproved_limits() {
             if self.doubts.insert(sentence.clone()) {
                 say(sentence);
@@ -151,7 +160,7 @@ impl<I: Input> Sink<I> for Exporter {
     }
 
     fn flush(&mut self, _: &I) -> Result<Flow> {
-        if self.waiting.is_empty() || self.read_at.is_none() {
+        if self.waiting.is_empty() || self.read_at.is_none() || self.lacks_tasks {
             return Ok(Flow::Continue);
         }
         let page = match self.page.take() {

@@ -11,15 +11,14 @@ use crate::entry::measured::Measured;
 use crate::entry::work::{PairCounts, Work};
 use crate::source::fills::{fill_error, Fills};
 use crate::source::work::{counters_beside_watchdog, WorkEvents};
-use anyhow::{Context, Result};
+use anyhow::{bail, Context, Result};
 use nix::errno::Errno;
 use perf_event::{Builder, Counter, ReadFormat};
 use std::collections::BTreeSet;
 use std::io;
-use std::time::Duration;
 use uncore_hw::part::Part;
 use uncore_os::kvm::may_include_guests;
-use uncore_os::perf::reserve_descriptors;
+use uncore_os::perf::{descriptor, reserve_descriptors};
 use uncore_os::process::threads_below;
 
 /// How often attaching starts again because the program has made a thread meanwhile.
@@ -135,13 +134,18 @@ struct Thread {
     groups: Vec<Vec<Counter>>,
 }
 
+/// The crate's own reading costs more than the kernel's part of it.
 fn read_total(event: &mut Counter) -> Result<Measured> {
-    let nanoseconds = |time: Option<Duration>| time.unwrap_or_default().as_nanos() as u64;
-    let total = event.read_full().context("cannot read the core PMU")?;
+    let mut words = [[0; 8]; 4];
+    let length = nix::unistd::read(descriptor(event), words.as_flattened_mut());
+    let [count, enabled, running, ..] = words[..length.context("cannot read the core PMU")? / 8]
+    else {
+        bail!("the core PMU gave a short reading");
+    };
     Ok(Measured {
-        count: total.count(),
-        enabled: nanoseconds(total.time_enabled()),
-        running: nanoseconds(total.time_running()),
+        count: u64::from_ne_bytes(count),
+        enabled: u64::from_ne_bytes(enabled),
+        running: u64::from_ne_bytes(running),
         gap: 0,
     })
 }

@@ -62,6 +62,9 @@ pub(crate) fn is_high(groups: &[Box<Group>]) -> bool {
 /// Closes the groups of each controller that has a counter half full, and clears its counters.
 /// Returns the sockets of those controllers.
 pub(crate) fn clear_where_high(groups: &mut [Box<Group>]) -> BTreeSet<u32> {
+    if !is_high(groups) {
+        return BTreeSet::new();
+    }
     let high = groups.iter().filter(|group| group.level == Level::High);
     let high: BTreeMap<_, _> = high
         .map(|group| (group.instance.pmu.id, group.instance.clone()))

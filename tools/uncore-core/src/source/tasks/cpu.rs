@@ -107,6 +107,8 @@ pub(crate) struct Cpu {
     pub(crate) decoder: Decoder,
     is_probing: bool,
     is_alive: bool,
+    /// The nanoseconds since the last reading in which every read has found its task.
+    covered: u64,
 }
 
 impl Cpu {
@@ -164,6 +166,7 @@ impl Cpu {
             siblings: cpus::read(Path::new(&list)).unwrap_or_default(),
             is_probing: false,
             is_alive: true,
+            covered: 0,
         };
         cpu.add_work(number, options)?;
         Ok(cpu)
@@ -264,9 +267,22 @@ impl Cpu {
         set_period(&self.probe, RESTING_PERIOD.as_nanos() as u64)
     }
 
-    /// Ends a reading, and returns whether every read since the last one has found its task.
-    pub(crate) fn conclude(&mut self) -> bool {
-        self.decoder.conclude() && self.is_alive
+    /// Ends a `span` of so many nanoseconds.
+    pub(crate) fn conclude(&mut self, span: u64) {
+        if self.decoder.conclude() {
+            self.covered += span;
+        }
+    }
+
+    /// Ends a reading, and returns for how much of it the CPU was followed. If its events have
+    /// stopped, nothing says when.
+    pub(crate) fn take_covered(&mut self) -> u64 {
+        let covered = std::mem::take(&mut self.covered);
+        if self.is_alive {
+            covered
+        } else {
+            0
+        }
     }
 
     pub(crate) fn has_counted(&self) -> bool {

@@ -8,10 +8,10 @@ use super::records::{Change, RecordBatch, TaskIds, NO_CGROUP, ROOT};
 use crate::entry::clock::now;
 use crate::entry::owner::Owner;
 use crate::entry::task_reads::{Cgroup, TaskReads};
+use foldhash::{HashMap, HashSet};
 use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 use procfs::process::{all_processes, Process};
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::sync::Arc;
 
@@ -206,8 +206,8 @@ impl Names {
     /// among them, with a number that stands for both.
     fn apply_all(&mut self, mut changes: Vec<(u64, Change)>) -> HashMap<u32, u64> {
         changes.sort_by_key(|(time, _)| *time);
-        let mut exited = HashSet::new();
-        let mut reused = HashMap::new();
+        let mut exited = HashSet::default();
+        let mut reused = HashMap::default();
         for (time, change) in changes {
             match change {
                 // One of them would give its name to the reads of all.
@@ -300,7 +300,7 @@ mod tests {
 
     /// Returns `changes` with one line that `pid` has read in `cgroup`.
     fn batch(pid: u32, cgroup: u64, changes: Vec<(u64, Change)>) -> RecordBatch {
-        let reads = [(TaskIds { pid, cgroup }, Reads::new(64, 0))].into();
+        let reads = HashMap::from_iter([(TaskIds { pid, cgroup }, Reads::new(64, 0))]);
         RecordBatch {
             reads,
             changes,

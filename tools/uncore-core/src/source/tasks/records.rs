@@ -3,14 +3,13 @@
 //! Turning the records of one CPU's ring into the reads of each task.
 
 use super::work::{Ending, Occupant, WorkDecoder};
-use crate::entry::sockets::Sockets;
 use crate::entry::task_reads::Reads;
 use crate::source::fills::Fills;
+use foldhash::HashMap;
 use perf_event_open_sys::bindings::{
     PERF_RECORD_CGROUP, PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_LOST,
     PERF_RECORD_SAMPLE,
 };
-use std::collections::HashMap;
 use std::ffi::CStr;
 
 /// The id that perf gives a task which has been reaped.
@@ -48,6 +47,13 @@ pub(crate) struct RecordBatch {
 }
 
 impl RecordBatch {
+    /// Returns it, and leaves room for a next one like it.
+    pub(crate) fn take(&mut self) -> Self {
+        let mut next = Self::default();
+        next.reads.reserve(self.reads.len());
+        std::mem::replace(self, next)
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.reads.len() + self.changes.len()
     }
@@ -104,7 +110,7 @@ impl Decoder {
             entered: Totals::default(),
             awaited: None,
             cutoff: None,
-            late: HashMap::new(),
+            late: HashMap::default(),
             follows_loss: false,
             is_whole: true,
             exited: None,
@@ -226,23 +232,15 @@ impl Decoder {
 
         let occupant = self.occupant(pid, last);
         if let Occupant::Task(ids) = occupant {
-            let due = self.reads(bytes - late_bytes, remote - late_remote);
-            *batch.reads.entry(ids).or_default() += due;
+            let due = batch.reads.entry(ids).or_default();
+            due.add_bytes(bytes - late_bytes, remote - late_remote, self.socket);
             if late_bytes > 0 || late_remote > 0 {
-                let late = self.reads(late_bytes, late_remote);
-                *self.late.entry(ids).or_default() += late;
+                let late = self.late.entry(ids).or_default();
+                late.add_bytes(late_bytes, late_remote, self.socket);
             }
         }
         self.work.add(occupant, time, ending, batch);
         Some(())
-    }
-
-    fn reads(&self, bytes: u64, remote_bytes: u64) -> Reads {
-        let mut reads = Reads::new(bytes, remote_bytes);
-        if let Some(socket) = self.socket {
-            reads.sockets = Sockets::only(socket, bytes);
-        }
-        reads
     }
 
     /// Returns who has had the CPU up to a sample with this `pid` and this `last` word.

@@ -11,7 +11,7 @@ use super::records::{RecordBatch, TaskIds};
 use crate::catalogue::work::Pair;
 use crate::entry::work::PairCounts;
 use crate::source::work::EventGroup;
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// No core runs more cycles in a nanosecond.
 const FASTEST_CLOCK: f64 = 6.0;
@@ -200,18 +200,24 @@ impl WorkDecoder {
                 }
                 let work = &mut batch.reads.entry(ids).or_default().work;
                 work.time = work.time.saturating_add(time);
-            }
-            Occupant::Idle => self.idle = self.idle.saturating_add(time),
-            Occupant::Unknown => {}
-        }
-        for group in &mut self.groups {
-            match (occupant, group.step(time, ending)) {
-                (Occupant::Task(ids), Some(counts)) => {
-                    batch.reads.entry(ids).or_default().work[group.events.pair] += counts;
+                for group in &mut self.groups {
+                    if let Some(counts) = group.step(time, ending) {
+                        work[group.events.pair] += counts;
+                    }
                 }
-                // After a loss, the group's last sample can be that of an earlier switch.
-                (Occupant::Unknown, _) => group.has_missed_switch = true,
-                _ => {}
+            }
+            Occupant::Idle => {
+                self.idle = self.idle.saturating_add(time);
+                for group in &mut self.groups {
+                    group.step(time, ending);
+                }
+            }
+            Occupant::Unknown => {
+                for group in &mut self.groups {
+                    group.step(time, ending);
+                    // After a loss, the group's last sample can be that of an earlier switch.
+                    group.has_missed_switch = true;
+                }
             }
         }
     }

@@ -11,7 +11,7 @@ use perf_event::{Builder, ReadFormat, SampleFlag};
 use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, PERF_RECORD_UNTHROTTLE};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use uncore_os::bpf;
+use uncore_os::bpf::{self, Memory, ProgramType};
 use uncore_os::perf::{self, open_error, set_period, software};
 
 /// A ring holds about this many nanoseconds of records, within the bounds that follow.
@@ -45,7 +45,10 @@ fn open(builder: &Builder<'_>, ring: u64) -> Result<Option<perf_event::Sampler>>
 
 fn bpf_error(error: io::Error) -> anyhow::Error {
     let remedy = match error.kind() {
-        io::ErrorKind::PermissionDenied => "that takes root, or CAP_BPF and CAP_PERFMON. Use sudo",
+        io::ErrorKind::PermissionDenied => {
+            "that takes root, or CAP_BPF and CAP_PERFMON. Use sudo, or record with '--source poll \
+             -I 10ms'"
+        }
         _ => "that takes Linux 5.7 or later with CONFIG_BPF_EVENTS=y. Use 'uncore stat -I'",
     };
     anyhow!("cannot load the BPF program that records with no module: {error}; {remedy}")
@@ -65,7 +68,7 @@ impl Sampler {
         let words = program::record_words(&sizes);
         let ring = (8 * (words as u64 + 2) * HELD / period).next_power_of_two();
         let ring = ring.clamp(LEAST_RING, MOST_RING);
-        let memory = bpf::memory(8 * words).map_err(bpf_error)?;
+        let memory = Memory::new(words).map_err(bpf_error)?;
 
         let mut output = software(Software::BPF_OUTPUT, cpu);
         output.sample(SampleFlag::RAW).sample_period(1);
@@ -80,7 +83,7 @@ impl Sampler {
         let events = [groups.concat(), vec![output.as_raw_fd()]].concat();
         let events = bpf::event_array(&events).map_err(bpf_error)?;
         let program = program::assemble(&sizes, events.as_raw_fd(), memory.as_raw_fd());
-        let program = bpf::load(&program).map_err(bpf_error)?;
+        let program = bpf::load(ProgramType::PerfEvent, &program).map_err(bpf_error)?;
         timer.set_bpf(program.as_raw_fd()).map_err(bpf_error)?;
         for event in [&timer, &output] {
             wake.add(

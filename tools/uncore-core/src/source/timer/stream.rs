@@ -76,11 +76,7 @@ impl SampledDomain {
             }
             group.enable()?;
         }
-        let events: Vec<_> = self
-            .groups
-            .iter()
-            .map(|group| group.descriptors())
-            .collect();
+        let events = Vec::from_iter(self.groups.iter_mut().map(|group| group.share()));
         self.sampler = Sampler::new(self.cpu(), &events, self.period, wake)?;
         match &self.sampler {
             Some(sampler) => self.ring = sampler.ring,
@@ -125,9 +121,8 @@ impl SampledDomain {
 
     fn stop(&mut self) {
         self.sampler = None;
-        // The sampler's map lets go of the events only after a while.
         for group in &mut self.groups {
-            group.stop();
+            group.close();
         }
         self.phase = match self.phase {
             Phase::Ending | Phase::Ended => Phase::Ended,
