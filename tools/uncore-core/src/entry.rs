@@ -264,6 +264,7 @@ pub struct Losses {
     pub final_rings: u64,
 }
 
+#[inline]
 fn add(total: &mut u64, more: u64) {
     *total = total.saturating_add(more);
 }

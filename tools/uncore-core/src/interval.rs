@@ -145,6 +145,16 @@ fn upper_bound(measured: &Measured) -> u64 {
     measured.count | measured.running | measured.enabled | measured.gap
 }
 
+#[inline(always)]
+fn combine(one: &Measured, other: &Measured, operation: impl Fn(u64, u64) -> u64) -> Measured {
+    Measured {
+        count: operation(one.count, other.count),
+        enabled: operation(one.enabled, other.enabled),
+        running: operation(one.running, other.running),
+        gap: operation(one.gap, other.gap),
+    }
+}
+
 impl Totals {
     /// Returns the sum so far.
     pub fn sum(&self) -> &Interval {
@@ -165,30 +175,34 @@ impl Totals {
         }
         let span = next.end.saturating_sub(next.start);
         self.sum.end = self.sum.end.saturating_add(span);
-        let mut bound = 0;
-        let mut waited = 0;
-        for more in &next.measured {
-            bound |= upper_bound(more);
-            waited |= more.enabled ^ more.running;
-        }
-        self.bound = self.bound.saturating_add(bound);
-        let pairs = self.sum.measured.iter_mut().zip(&next.measured);
-        if self.bound == u64::MAX || waited != 0 || !self.waits.is_empty() {
+        if !self.waits.is_empty() || !self.add_plain(&next.measured) {
             self.waits.resize(next.measured.len(), 0);
+            let pairs = self.sum.measured.iter_mut().zip(&next.measured);
             for ((total, more), wait) in pairs.zip(&mut self.waits) {
                 add_after(total, wait, *more);
             }
-            return;
         }
-        // Sums that cannot overflow need not saturate, and take half as long.
-        for (total, more) in pairs {
-            *total = Measured {
-                count: total.count + more.count,
-                enabled: total.enabled + more.enabled,
-                running: total.running + more.running,
-                gap: total.gap + more.gap,
-            };
+    }
+
+    /// Adds `next` in one quick pass, unless a counter has waited or a sum could overflow. Returns
+    /// whether it has.
+    #[inline]
+    fn add_plain(&mut self, next: &[Measured]) -> bool {
+        let mut bound = 0;
+        let mut waited = 0;
+        for (total, more) in self.sum.measured.iter_mut().zip(next) {
+            bound |= more.count | more.enabled | more.gap;
+            waited |= more.enabled ^ more.running;
+            *total = combine(total, more, u64::wrapping_add);
         }
+        if let Some(bound) = self.bound.checked_add(bound).filter(|_| waited == 0) {
+            self.bound = bound;
+            return true;
+        }
+        for (total, more) in self.sum.measured.iter_mut().zip(next) {
+            *total = combine(total, more, u64::wrapping_sub);
+        }
+        false
     }
 
     #[cold]

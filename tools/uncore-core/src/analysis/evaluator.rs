@@ -34,6 +34,7 @@ pub(super) struct Position {
 pub struct Evaluator {
     selection: Selection,
     per: Vec<Label>,
+    has_system: bool,
     /// The counters that `expressions` and `rows` are for.
     counters: Option<Arc<[Counter]>>,
     expressions: Vec<Expression>,
@@ -48,11 +49,18 @@ impl Evaluator {
         Self {
             selection: selection.clone(),
             per: [per, &[Label::SOCKET]].concat(),
+            has_system: true,
             counters: None,
             expressions: Vec::new(),
             sums: Sums::default(),
             rows: Vec::new(),
         }
+    }
+
+    /// Leaves out the rows of the system.
+    pub(super) fn without_system(mut self) -> Self {
+        self.has_system = false;
+        self
     }
 
     /// Returns the rows of `interval`, in the order of scopes and then of metrics. Processes and
@@ -148,6 +156,9 @@ impl Evaluator {
         };
         let mut compiled = Vec::new();
         for (scope, places) in places_by_scope(counters, &self.per, &self.selection.numa) {
+            if scope.kind().is_none() && !self.has_system {
+                continue;
+            }
             for metric in self.selection.wanted() {
                 compiled.extend(compiler.metric(metric, &scope, &places));
             }

@@ -65,8 +65,8 @@ pub(crate) fn apply(counters: &[Counter], amounts: &mut [Option<u128>]) {
         .iter()
         .filter(splits)
         .map(|counter| counter.domain.socket());
-    let estimates = amounts.to_vec();
     for socket in BTreeSet::from_iter(sockets) {
+        let estimates = amounts.to_vec();
         let places = |terms: Terms| {
             let is_term = move |counter: &Counter| {
                 counter.domain.socket() == socket && counter.measures_any(terms)

@@ -2,10 +2,13 @@
 
 //! Statistics of a source's memory bandwidth, in constant memory.
 
+#[cfg(test)]
+mod tests;
+
 use super::bursts::{
     edge_above, rate_histogram, BurstCounter, BurstFinder, PEAK_OVER_LEAST_THRESHOLD,
 };
-use super::findings::{Judge, Verdict};
+use super::findings::{Judge, Saturation, Verdict};
 use super::regions::Regions;
 use super::row::Row;
 use super::traffic::{Traffic, TrafficMeter};
@@ -13,7 +16,7 @@ use crate::catalogue::scope::{Label, Scope};
 use crate::catalogue::MEMORY;
 use crate::entry::marks::Marks;
 use crate::entry::{Header, Losses, Source};
-use crate::interval::intervals::Intervals;
+use crate::interval::intervals::{Intervals, Parts};
 use crate::interval::Interval;
 use anyhow::Result;
 use hdrhistogram::Histogram;
@@ -92,9 +95,9 @@ pub struct Summary {
 impl Summary {
     /// Reads all the intervals that are left.
     pub fn of(intervals: &mut Intervals<impl Source>) -> Result<Self> {
-        let mut builder = SummaryBuilder::new(intervals.header());
+        let mut builder = SummaryBuilder::for_rest_of(intervals, &[]);
         while intervals.advance()? {
-            builder.add(intervals.interval(), intervals.markers(), intervals.marks());
+            builder.add_current(intervals);
         }
         Ok(builder.finish(intervals.losses()))
     }
@@ -141,18 +144,43 @@ impl SummaryBuilder {
         }
     }
 
+    /// Does the same for the rest of `intervals`, which then serve [`SummaryBuilder::add_current`]
+    /// alone. That is about twice as fast.
+    pub fn for_rest_of(intervals: &mut Intervals<impl Source>, per: &[Label]) -> Self {
+        intervals.join_steady(Saturation::STRETCH);
+        Self::naming(intervals.header(), per)
+    }
+
+    /// Takes in what `intervals` have just advanced to.
+    #[inline]
+    pub fn add_current(&mut self, intervals: &Intervals<impl Source>) {
+        let (markers, marks) = (intervals.markers(), intervals.marks());
+        self.add_parts(intervals.interval(), intervals.parts(), markers, marks);
+    }
+
     /// Takes in the next interval, with the markers and the marks that were passed with it.
     #[inline]
     pub fn add(&mut self, interval: &Interval, markers: &[(u64, String)], marks: &Marks) {
+        self.add_parts(interval, None, markers, marks);
+    }
+
+    #[inline]
+    fn add_parts(
+        &mut self,
+        interval: &Interval,
+        parts: Option<Parts<'_>>,
+        markers: &[(u64, String)],
+        marks: &Marks,
+    ) {
         let room = MOST_MARKERS - self.markers.len();
         self.markers.extend(markers.iter().take(room).cloned());
         self.judge.add(interval);
         self.regions.add(interval, marks, |_, _| {});
-        self.intervals += 1;
+        self.intervals += parts.as_ref().map_or(1, Parts::len) as u64;
         if !self.has_bandwidth {
             return;
         }
-        self.meter.add(interval, |scope, traffic| {
+        let note = |scope: usize, traffic| {
             if scope >= self.distributions.len() {
                 self.distributions.resize_with(scope + 1, || None);
             }
@@ -162,7 +190,11 @@ impl SummaryBuilder {
                 self.bursts.note(traffic);
                 self.burst_counter.note(traffic);
             }
-        });
+        };
+        match parts {
+            Some(parts) => self.meter.add_parts(interval, &parts, note),
+            None => self.meter.add(interval, note),
+        }
     }
 
     /// Returns the summary of a source that had these `losses`.

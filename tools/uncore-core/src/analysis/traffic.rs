@@ -5,6 +5,7 @@
 use crate::catalogue::counter::Counter;
 use crate::catalogue::scope::Scope;
 use crate::catalogue::MEMORY;
+use crate::interval::intervals::Parts;
 use crate::interval::joiner::Joiner;
 use crate::interval::Interval;
 use std::ops::Range;
@@ -25,6 +26,14 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    fn none(span: Range<u64>) -> Self {
+        Self {
+            start: span.start,
+            end: span.end,
+            ..Self::default()
+        }
+    }
+
     /// Returns the run of this and the `later` traffic, whose rate is their peak.
     #[inline]
     pub(super) fn joined(self, later: Self) -> Self {
@@ -43,18 +52,12 @@ struct Meter {
     scope: Scope,
     /// The place and the factor of each.
     parts: Vec<(usize, f64)>,
-    /// The sum that [`TrafficMeter::sum_plain`] found.
-    plain: Traffic,
 }
 
 impl Meter {
     /// Returns the scope's traffic in `interval`, if all of its counters measured that.
     fn traffic(&self, interval: &Interval) -> Option<Traffic> {
-        let mut traffic = Traffic {
-            start: interval.start,
-            end: interval.end,
-            ..Traffic::default()
-        };
+        let mut traffic = Traffic::none(interval.start..interval.end);
         for &(place, factor) in &self.parts {
             let measured = interval.measured.get(place)?;
             let is_whole = measured.running > 0 && measured.gap == 0;
@@ -78,6 +81,19 @@ struct Run {
     meter: usize,
 }
 
+impl Run {
+    /// Adds what its counters have counted in `time` to the `traffic` of the system and its socket.
+    #[inline(always)]
+    fn add(&self, count: u64, time: u64, traffic: &mut [Traffic]) {
+        let bytes = count as f64 * self.factor;
+        let rate = bytes * 1e9 / time as f64;
+        for meter in [0, self.meter] {
+            traffic[meter].bytes += bytes;
+            traffic[meter].rate += rate;
+        }
+    }
+}
+
 /// Turns the intervals of one source into the [`Traffic`] of the system and of each socket.
 ///
 /// Where counters take turns, it joins intervals until each has had a fair turn. Time during which
@@ -88,6 +104,8 @@ pub struct TrafficMeter {
     runs: Vec<Run>,
     known_counters: usize,
     joiner: Joiner,
+    /// The traffic of each scope in each of the last intervals, where all counters ran throughout.
+    plain: Vec<Traffic>,
 }
 
 impl Default for TrafficMeter {
@@ -96,6 +114,7 @@ impl Default for TrafficMeter {
             meters: Vec::new(),
             runs: Vec::new(),
             known_counters: 0,
+            plain: Vec::new(),
             joiner: Joiner::awaiting(|counter| counter.measures_any(MEMORY)),
         }
     }
@@ -110,8 +129,8 @@ impl TrafficMeter {
             self.learn(&interval.counters);
         }
         if !self.joiner.is_open() && self.sum_plain(interval).is_some() {
-            for (index, meter) in self.meters.iter().enumerate() {
-                each(index, meter.plain);
+            for (index, &traffic) in self.plain.iter().enumerate() {
+                each(index, traffic);
             }
         } else if let Some(joined) = self.joiner.add(interval) {
             for (index, meter) in self.meters.iter().enumerate() {
@@ -119,6 +138,34 @@ impl TrafficMeter {
                     each(index, traffic);
                 }
             }
+        }
+    }
+
+    /// Does the same for each of the `parts` of `interval`.
+    #[inline]
+    pub(crate) fn add_parts(
+        &mut self,
+        interval: &Interval,
+        parts: &Parts<'_>,
+        mut each: impl FnMut(usize, Traffic),
+    ) {
+        if self.known_counters < interval.counters.len() {
+            self.learn(&interval.counters);
+        }
+        let scopes = self.meters.len();
+        self.plain.clear();
+        for span in parts.spans() {
+            let none = Traffic::none(span);
+            self.plain.extend(std::iter::repeat_n(none, scopes));
+        }
+        for run in &self.runs {
+            parts.sums(&run.places, |number, sum| {
+                let traffic = &mut self.plain[number * scopes..];
+                run.add(sum.count, sum.enabled, traffic);
+            });
+        }
+        for (index, &traffic) in (0..scopes).cycle().zip(&self.plain) {
+            each(index, traffic);
         }
     }
 
@@ -131,13 +178,9 @@ impl TrafficMeter {
     /// one clock.
     #[inline(always)]
     fn sum_plain(&mut self, interval: &Interval) -> Option<()> {
-        for meter in &mut self.meters {
-            meter.plain = Traffic {
-                start: interval.start,
-                end: interval.end,
-                ..Traffic::default()
-            };
-        }
+        self.plain.clear();
+        let none = Traffic::none(interval.start..interval.end);
+        self.plain.resize(self.meters.len(), none);
         for run in &self.runs {
             let measured = interval.measured.get(run.places.clone())?;
             let time = measured.first().filter(|first| first.enabled > 0)?.enabled;
@@ -154,12 +197,7 @@ impl TrafficMeter {
             if odd != 0 {
                 return None;
             }
-            let bytes = count as f64 * run.factor;
-            let rate = bytes * 1e9 / time as f64;
-            for meter in [0, run.meter] {
-                self.meters[meter].plain.bytes += bytes;
-                self.meters[meter].plain.rate += rate;
-            }
+            run.add(count, time, &mut self.plain);
         }
         Some(())
     }
@@ -171,7 +209,6 @@ impl TrafficMeter {
             self.meters.push(Meter {
                 scope,
                 parts: Vec::new(),
-                plain: Traffic::default(),
             });
             self.meters.len() - 1
         })

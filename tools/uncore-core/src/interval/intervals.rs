@@ -8,12 +8,14 @@
 
 mod builder;
 mod queue;
+mod steady;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod turns;
 mod window;
 
+pub(crate) use steady::Parts;
 pub use window::Window;
 
 use crate::catalogue::counter::Counter;
@@ -24,6 +26,7 @@ use crate::interval::Interval;
 use anyhow::{bail, Context, Result};
 use builder::Builder;
 use std::collections::BTreeSet;
+use std::time::Duration;
 use window::{Joined, Place};
 
 /// A [`Source`], read as intervals.
@@ -31,6 +34,16 @@ pub struct Intervals<S> {
     source: S,
     builder: Builder,
     joined: Option<Box<Joined>>,
+    steady: Option<SteadyJoins>,
+}
+
+/// The state of [`Intervals::join_steady`].
+struct SteadyJoins {
+    /// The least length of a stretch, and the start of the current one.
+    stretch: u64,
+    stretch_start: Option<u64>,
+    /// How many intervals the current one stands for, if they are steady.
+    count: usize,
 }
 
 /// For a caller that has the entries in hand.
@@ -79,6 +92,7 @@ impl<S: Source> Intervals<S> {
     pub fn set_window(&mut self, window: Window) {
         let joined = || Box::new(Joined::new(window));
         self.joined = (window != Window::default()).then(joined);
+        self.steady = None;
     }
 
     /// Moves to the next interval, and returns whether there was one. A live source may have
@@ -114,9 +128,11 @@ impl<S: Source> Intervals<S> {
             self.receive()?;
         }
         loop {
-            if let Some(period) = self.builder.boundary() {
-                self.builder.take(period);
-                return Ok(true);
+            if !self.builder.lacks_samples() {
+                if let Some(period) = self.builder.boundary() {
+                    self.take(period);
+                    return Ok(true);
+                }
             }
             if self.builder.is_exhausted || self.builder.is_live {
                 return Ok(false);
@@ -130,6 +146,46 @@ impl<S: Source> Intervals<S> {
                 }
             }
         }
+    }
+
+    /// Moves to the interval that ends with `period`, or to the steady ones that begin with it.
+    #[inline]
+    fn take(&mut self, period: u64) {
+        let Some(steady) = &mut self.steady else {
+            return self.builder.take(period);
+        };
+        let limit = steady.stretch_start.unwrap_or(0);
+        let limit = limit.saturating_add(steady.stretch);
+        steady.count = self.builder.steady_intervals(period, limit);
+        self.builder
+            .take(period + steady.count.saturating_sub(1) as u64);
+        let interval = &self.builder.interval;
+        let start = steady.stretch_start.get_or_insert(interval.start);
+        if interval.end.saturating_sub(*start) >= steady.stretch {
+            *start = interval.end;
+        }
+    }
+
+    /// Has steady intervals be given as one, with their [`Intervals::parts`], unless there is a window.
+    /// A joiner of at least `stretch` that starts now gives the same joins as without that.
+    pub(crate) fn join_steady(&mut self, stretch: Duration) {
+        if self.joined.is_none() && !self.builder.is_live {
+            self.steady = Some(SteadyJoins {
+                stretch: stretch.as_nanos() as u64,
+                stretch_start: None,
+                count: 0,
+            });
+        }
+    }
+
+    /// Returns the intervals that the current one stands for, if it stands for several.
+    pub(crate) fn parts(&self) -> Option<Parts<'_>> {
+        let count = self.steady.as_ref()?.count;
+        (count > 1).then_some(Parts {
+            streams: &self.builder.streams,
+            start: self.builder.interval.start,
+            count,
+        })
     }
 
     /// Takes in all that a live source has for now.
@@ -160,6 +216,7 @@ impl<S> Intervals<S> {
             source,
             builder,
             joined: None,
+            steady: None,
         }
     }
 

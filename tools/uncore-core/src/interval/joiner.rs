@@ -26,7 +26,7 @@ pub struct Joiner {
     places: Vec<usize>,
     counters: Arc<[Counter]>,
     /// The intervals that have not been passed on yet, and the last sum that has.
-    open: Option<Totals>,
+    open: Option<Box<Totals>>,
     closed: Totals,
 }
 
@@ -93,7 +93,9 @@ impl Joiner {
         if is_near_end && self.places.iter().any(has_waited) {
             return false;
         }
-        let is_fair = |&place: &usize| self.counters[place].is_fair(&interval.measured[place]);
+        let is_fair = |place: &usize| {
+            !has_waited(place) || self.counters[*place].is_fair(&interval.measured[*place])
+        };
         self.places.iter().all(is_fair) || interval.span() >= LONGEST_JOIN
     }
 
@@ -116,7 +118,7 @@ impl Joiner {
 
     /// Returns the sum of the intervals that it still holds, if there are any.
     pub fn finish(&mut self) -> Option<&Interval> {
-        self.closed = self.open.take()?;
+        self.closed = *self.open.take()?;
         Some(self.closed.sum())
     }
 }

@@ -2,23 +2,23 @@
 
 //! The sink that makes a summary.
 
-use crate::run::{self, Flow, Input, Sink};
+use crate::run::{self, Flow, Sink};
 use anyhow::Result;
 use uncore_core::analysis::{Summary, SummaryBuilder};
 use uncore_core::source::Source;
 use uncore_core::{Intervals, Label};
 
-impl<I: Input> Sink<I> for SummaryBuilder {
+impl<S: Source> Sink<Intervals<S>> for SummaryBuilder {
     #[inline]
-    fn interval(&mut self, input: &I) -> Result<Flow> {
-        self.add(input.interval(), input.markers(), input.marks());
+    fn interval(&mut self, input: &Intervals<S>) -> Result<Flow> {
+        self.add_current(input);
         Ok(Flow::Continue)
     }
 }
 
 /// Summarises the rest of a recording. Its findings name tasks as the scopes of `per` do.
 pub fn summarize(intervals: &mut Intervals<impl Source>, per: &[Label]) -> Result<Summary> {
-    let mut builder = SummaryBuilder::naming(intervals.header(), per);
+    let mut builder = SummaryBuilder::for_rest_of(intervals, per);
     run::to_end(intervals, &mut builder)?;
     Ok(builder.finish(intervals.losses()))
 }

@@ -22,8 +22,6 @@ use memory::{Mean, Memory, Tally};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// The least length of a stretch. Shorter ones would show bursts, and not a limit.
-const STRETCH: Duration = Duration::from_millis(200);
 /// A node's load differs from its socket's if its share of its peak is this many times as high.
 const NODE_APART: f64 = 1.25;
 
@@ -112,10 +110,12 @@ impl Saturation {
     pub const SHARE: f64 = 0.77;
     /// The share of the time that makes a finding, or an alert.
     pub const LEAST_TIME: f64 = 0.2;
+    /// The least length of a stretch. Shorter ones would show bursts, and not a limit.
+    pub(crate) const STRETCH: Duration = Duration::from_millis(200);
 
     /// Returns what makes stretches of a source's intervals.
     pub fn joiner() -> Joiner {
-        Joiner::default().at_least(STRETCH)
+        Joiner::default().at_least(Self::STRETCH)
     }
 
     /// Judges by the metrics of `selection`, and by the published limits unless the machine's own
@@ -135,7 +135,7 @@ impl Saturation {
         // A recording can hold one that an earlier release stored unchecked.
         let calibration = calibration.filter(|stored| stored.check().is_ok());
         Self {
-            evaluator: Evaluator::new(&selection, &[Label::NUMA]),
+            evaluator: Evaluator::new(&selection, &[Label::NUMA]).without_system(),
             calibration: calibration.cloned().unwrap_or_default(),
             peak: selection.peak,
             sockets: BTreeMap::new(),
@@ -182,7 +182,7 @@ impl Saturation {
             let reads = figures.of(&row.scope, &metrics::MEMORY_READ_RATIO);
             let latency = figures.of(&row.scope, &metrics::L3_MISS_LATENCY);
             // The sliver at the end of a run is too noisy to undo all that came before.
-            let is_telling = stretch.span() >= STRETCH || memory.seconds.is_empty();
+            let is_telling = stretch.span() >= Self::STRETCH || memory.seconds.is_empty();
             if let Some(rate) = rate.filter(|_| is_telling) {
                 // The evaluator withholds the share of a peak that the traffic disproves.
                 let peak = self.peak.of_socket(number, counted);

@@ -2,6 +2,7 @@
 
 //! Deciding where an interval ends, and filling it.
 
+use super::steady;
 use super::stream::BufferedStream;
 use super::turns::Turns;
 use crate::catalogue::counter::Counter;
@@ -86,6 +87,8 @@ pub(crate) struct Builder {
     pub(crate) turns: Turns,
     /// Some sample has had an event that waited for a counter.
     has_waits: bool,
+    /// Some region has been marked.
+    has_marks: bool,
     /// Those that are in no interval yet, each with its time, and those that are in `interval`.
     markers: VecDeque<(u64, String)>,
     notices: VecDeque<(u64, Notice)>,
@@ -189,18 +192,28 @@ impl Builder {
         // The time that the interval must reach, and the time up to which all streams are read.
         let mut needed = None;
         let mut known = u64::MAX;
+        let mut has_closed = false;
+        // A sliver of a period would make a false peak, so it joins what follows.
+        let least_span = self.period() / 2;
         for stream in self.streams.values() {
-            // A sliver of a period would make a false peak, so it joins what follows.
-            let used = stream.samples.used_until().unwrap_or(0);
-            let first = stream.first_from(due.unwrap_or(used.saturating_add(self.period() / 2)));
+            has_closed |= stream.closing.is_some();
             let is_open = stream.closing.is_none() && !self.is_exhausted;
-            let last = stream.last_waiting();
-            needed = needed.max(first.or(last.filter(|_| !self.is_live || self.is_exhausted)));
-            if is_open {
-                let latest = stream.samples.read_until()?;
-                if first.is_none() && due.is_none_or(|due| latest < due) {
+            let [used, waiting @ ..] = stream.samples.since_used() else {
+                if is_open {
                     return None;
                 }
+                continue;
+            };
+            let from = due.unwrap_or(used.time.saturating_add(least_span));
+            let latest = waiting.last().unwrap_or(used).time;
+            match waiting {
+                [first, ..] if first.time >= from => needed = needed.max(Some(first.time)),
+                [_, ..] if latest >= from => needed = needed.max(stream.first_from(from)),
+                _ if is_open && due.is_none_or(|due| latest < due) => return None,
+                [_, ..] if !self.is_live || self.is_exhausted => needed = needed.max(Some(latest)),
+                _ => {}
+            }
+            if is_open {
                 known = known.min(latest);
             }
         }
@@ -211,7 +224,7 @@ impl Builder {
             let last = || stream.last_waiting().map_or(0, |time| self.period_of(time));
             stream.has_ended() && last() <= period
         };
-        if self.streams.values().any(ends) {
+        if has_closed && self.streams.values().any(ends) {
             period = u64::MAX;
         }
         let is_whole = if known == u64::MAX {
@@ -225,6 +238,48 @@ impl Builder {
         is_whole.then_some(period)
     }
 
+    /// Returns whether a file must be read on before [`Builder::boundary`] can find one. It is quicker
+    /// to tell, since a period is whole only once each stream has a later sample too.
+    #[inline]
+    pub(crate) fn lacks_samples(&self) -> bool {
+        let is_short = |stream: &BufferedStream| {
+            stream.closing.is_none() && stream.samples.since_used().len() < 3
+        };
+        !self.is_live && !self.is_exhausted && self.streams.values().any(is_short)
+    }
+
+    /// Returns how many [steady] intervals come next and end before `limit`. The first interval
+    /// ends with `period`.
+    pub(crate) fn steady_intervals(&mut self, period: u64, limit: u64) -> usize {
+        let is_usual = !self.has_waits && !self.has_marks && !self.header.is_synchronous;
+        if !is_usual || period == 0 || self.interval.end == 0 || !self.is_partitioned() {
+            return 0;
+        }
+        let notes = [
+            self.markers.front().map(|&(time, _)| time),
+            self.notices.front().map(|&(time, _)| time),
+            self.tasks.front().map(|tasks| tasks.time),
+            self.command.front().map(|counts| counts.end),
+        ];
+        // Below this, no sum of times overflows.
+        let limit = limit.min(u64::MAX / 2);
+        let limit = notes.into_iter().flatten().fold(limit, u64::min);
+        let start = self.end_of(period - 1);
+        // The sample after a run shows that the run's last period has no other.
+        let mut samples = (limit.saturating_sub(start) / self.period()) as usize + 1;
+        for stream in self.streams.values() {
+            if stream.closing.is_some() || stream.is_late || stream.adjacent.is_none() {
+                return 0;
+            }
+            samples = samples.min(stream.samples.heads().len());
+        }
+        for stream in self.streams.values() {
+            let heads = stream.samples.since_used().get(..=samples);
+            samples = steady::count(heads.unwrap_or_default(), start, self.period());
+        }
+        samples.saturating_sub(1)
+    }
+
     /// Makes `self.interval` the one that ends with `period`.
     pub(crate) fn take(&mut self, period: u64) {
         let limit = self.end_of(period);
@@ -235,9 +290,9 @@ impl Builder {
             start = start.max(self.header.origin_ns);
         }
         // Usually each stream has a sample, whose figures overwrite those of the last interval.
-        let has_sample = |stream: &BufferedStream| {
-            let first = stream.samples.heads().first().map(|head| head.time);
-            first.is_some_and(is_due) && first > stream.samples.used_until()
+        let has_sample = |stream: &BufferedStream| match stream.samples.since_used() {
+            [used, first, ..] => is_due(first.time) && first.time > used.time,
+            _ => false,
         };
         let is_covered = self.is_partitioned() && self.streams.values().all(has_sample);
         if self.interval.counters.len() < self.counters.len() {
@@ -426,6 +481,7 @@ impl Builder {
             Entry::Tasks(reads) => self.queue_tasks(reads),
             Entry::Command(counts) => self.queue_command(counts),
             Entry::Marks(marks) => {
+                self.has_marks = true;
                 self.lost_marks.add_losses(marks);
                 for mark in &marks.list {
                     if self.lost_marks.has_room_for(mark, self.marks.len()) {
@@ -448,11 +504,8 @@ impl Builder {
         }
         // A file that is cut from a longer run can start with streams of any number.
         let is_late = self.streams_opened.min(number.into()) >= self.header.streams.into();
-        let stream = BufferedStream {
-            places: counters.iter().map(|counter| self.place(counter)).collect(),
-            is_late: is_late && !self.header.is_synchronous,
-            ..BufferedStream::default()
-        };
+        let places = counters.iter().map(|counter| self.place(counter)).collect();
+        let stream = BufferedStream::new(places, is_late && !self.header.is_synchronous);
         self.expected.retain(|place| !stream.places.contains(place));
         self.streams_opened += 1;
         self.is_partitioned = None;

@@ -18,6 +18,13 @@ pub(crate) struct Head {
 }
 
 impl Head {
+    /// Returns whether it has times of waiting.
+    #[inline(always)]
+    pub(crate) fn has_waited(&self) -> bool {
+        self.waited > 0
+    }
+
+    #[inline(always)]
     fn values(&self) -> usize {
         (self.counts + self.waited) as usize
     }
@@ -50,10 +57,10 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    /// Returns the time of the last sample that has been used.
-    #[inline]
-    pub(crate) fn used_until(&self) -> Option<u64> {
-        self.heads.get(self.used_head).map(|head| head.time)
+    /// Returns the last sample that has been used, and then those that are waiting.
+    #[inline(always)]
+    pub(crate) fn since_used(&self) -> &[Head] {
+        self.heads.get(self.used_head..).unwrap_or_default()
     }
 
     /// Returns the time of the last sample.
@@ -75,7 +82,7 @@ impl Queue {
     }
 
     /// Returns how many waiting samples come before the first whose time is not `is_early`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leading(&self, is_early: impl Fn(u64) -> bool) -> usize {
         match self.heads() {
             [first, ..] if !is_early(first.time) => 0,
@@ -84,7 +91,7 @@ impl Queue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, sample: &Sample<'_>) {
         self.heads.push(Head {
             time: sample.time,
@@ -120,13 +127,28 @@ impl Queue {
         }
         let old_head = self.used_head;
         let old_values = self.used_values;
-        let passed = &self.heads[old_head..old_head + count];
-        self.used_values += passed.iter().map(Head::values).sum::<usize>();
+        self.used_values += match &self.heads[old_head..old_head + count] {
+            [only] => only.values(),
+            passed => passed.iter().map(Head::values).sum(),
+        };
         self.used_head += count;
         (
             self.at(old_head, old_values),
             self.at(self.used_head, self.used_values),
         )
+    }
+
+    /// Returns the `count` samples that were last used up together, after the one before them.
+    #[inline]
+    pub(crate) fn last_used(&self, count: usize) -> &[Head] {
+        &self.heads[self.used_head - count..=self.used_head]
+    }
+
+    /// Returns the counts of the same, which must have some counts and no times of waiting.
+    #[inline]
+    pub(crate) fn last_used_counts(&self, count: usize) -> impl Iterator<Item = &[u64]> {
+        let size = self.heads[self.used_head].values();
+        self.values[self.used_values - count * size..][..(count + 1) * size].chunks_exact(size)
     }
 
     #[cold]

@@ -5,12 +5,15 @@
 use super::queue::Queue;
 use crate::entry::measured::Measured;
 use crate::entry::Closing;
+use std::ops::Range;
 
 /// A stream, with those of its samples that are in no interval yet.
 #[derive(Default)]
 pub(crate) struct BufferedStream {
     /// Where its counters are in an interval.
     pub(crate) places: Vec<usize>,
+    /// The same, if they follow one another.
+    pub(crate) adjacent: Option<Range<usize>>,
     pub(crate) samples: Queue,
     /// How many samples it has lost.
     pub(crate) lost: u64,
@@ -20,6 +23,17 @@ pub(crate) struct BufferedStream {
 }
 
 impl BufferedStream {
+    pub(crate) fn new(places: Vec<usize>, is_late: bool) -> Self {
+        let first = places.first().copied().unwrap_or(0);
+        let range = first..first + places.len();
+        Self {
+            adjacent: places.iter().copied().eq(range.clone()).then_some(range),
+            places,
+            is_late,
+            ..Self::default()
+        }
+    }
+
     /// Moves the difference over its next `count` samples into `measured`, by means of `put`.
     /// Returns the time of the last of them.
     #[inline(always)]
@@ -38,16 +52,21 @@ impl BufferedStream {
             running: enabled.saturating_sub(waited),
             gap,
         };
-        let counters = self.places.iter().zip(new.counts.iter().zip(old.counts));
-        if new.waited.is_empty() {
-            for (&place, (&count, &old_count)) in counters {
-                put(&mut measured[place], difference(count, old_count, 0));
+        let counts = new.counts.iter().zip(old.counts);
+        if let (Some(places), []) = (&self.adjacent, new.waited) {
+            for (measured, (&count, &old_count)) in measured[places.clone()].iter_mut().zip(counts)
+            {
+                put(measured, difference(count, old_count, 0));
             }
-        } else {
-            for (index, (&place, (&count, &old_count))) in counters.enumerate() {
-                let waited = new.waited_at(index).wrapping_sub(old.waited_at(index));
-                put(&mut measured[place], difference(count, old_count, waited));
-            }
+            return new.head.time;
+        }
+        for (index, (&place, (&count, &old_count))) in self.places.iter().zip(counts).enumerate() {
+            let waited = if new.waited.is_empty() {
+                0
+            } else {
+                new.waited_at(index).wrapping_sub(old.waited_at(index))
+            };
+            put(&mut measured[place], difference(count, old_count, waited));
         }
         new.head.time
     }
