@@ -225,6 +225,15 @@ impl Scope {
 /// Wider scopes come first, and those of one kind are together.
 impl Ord for Scope {
     fn cmp(&self, other: &Self) -> Ordering {
+        // Most comparisons are of two channels or two caches, whose ranks differ in nothing else.
+        if let ([(_, LabelValue::Number(_)), ..], [(_, LabelValue::Number(_)), ..]) =
+            (self.labels(), other.labels())
+        {
+            let is_alike = self.0.len() == other.0.len() && self.kind() == other.kind();
+            if is_alike && !self.is(&Label::PORT) {
+                return self.0.cmp(&other.0);
+            }
+        }
         self.rank().cmp(&other.rank())
     }
 }
@@ -277,6 +286,26 @@ impl Domain {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn scopes_compare_as_their_ranks_do() {
+        let text = |text: &str| LabelValue::Text(text.into());
+        let mut scopes = Vec::new();
+        for socket in [0, 1].map(Scope::socket) {
+            for label in [Label::CHANNEL, Label::L3, Label::NUMA, Label::PORT] {
+                let values = [LabelValue::Number(2), text("die10"), text("die9")];
+                scopes.extend(values.map(|value| socket.with(label.clone(), value)));
+            }
+            let hosts = ["n10", "n9"].map(|name| Scope::system().with(Label::HOST, text(name)));
+            scopes.extend(hosts.map(|host| socket.within(&host)));
+            scopes.push(socket);
+        }
+        for one in &scopes {
+            for other in &scopes {
+                assert_eq!(one.cmp(other), one.rank().cmp(&other.rank()));
+            }
+        }
+    }
 
     #[test]
     fn a_new_kind_of_scope_sorts_displays_and_is_stored() {

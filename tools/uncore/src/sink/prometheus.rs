@@ -111,8 +111,8 @@ pub struct Exposition {
     per: Vec<Label>,
     evaluator: Evaluator,
     joiner: Joiner,
-    /// Their values in the latest join.
-    latest: Vec<Row>,
+    /// What the counters measured in the latest join, which gives their values at a scrape.
+    latest: Interval,
     saturation: Saturation,
     stretches: Joiner,
     pub users: Option<Users>,
@@ -145,7 +145,7 @@ impl Exposition {
             gauges,
             per: selection.per.clone(),
             joiner: Joiner::default(),
-            latest: Vec::new(),
+            latest: Interval::default(),
             saturation: Saturation::new(selection, calibration),
             stretches: Saturation::joiner(),
             users: None,
@@ -159,7 +159,10 @@ impl Exposition {
         }
         if !self.gauges.is_empty() {
             if let Some(joined) = self.joiner.add(interval) {
-                self.latest = self.evaluator.rows(joined).to_vec();
+                self.latest.start = joined.start;
+                self.latest.end = joined.end;
+                self.latest.counters.clone_from(&joined.counters);
+                self.latest.measured.clone_from(&joined.measured);
             }
         }
         if let Some(stretch) = self.stretches.add(interval) {
@@ -188,9 +191,9 @@ impl Exposition {
     }
 
     /// Each gauge has one kind of scope, so that a sum or a mean over its series counts nothing twice.
-    fn write_gauges(&self, page: &mut Page) {
+    fn write_gauges(&self, latest: &[Row], page: &mut Page) {
         for metric in &self.gauges {
-            let rows = Vec::from_iter(self.latest.iter().filter(|row| row.is(metric)));
+            let rows = Vec::from_iter(latest.iter().filter(|row| row.is(metric)));
             let mut kinds = narrower_kinds(metric, &self.per).into_iter();
             let kind = kinds.find(|kind| rows.iter().any(|row| row.scope.is(kind)));
             let kind = kind.unwrap_or(Label::SOCKET);
@@ -215,8 +218,9 @@ impl Exposition {
         let mut page = Page::default();
         self.counter_series.update(&self.totals, &self.evaluator);
         self.counter_series.write(&self.totals, &mut page);
-        self.write_gauges(&mut page);
-        self.write_nodes(&mut page);
+        let latest = self.evaluator.rows(&self.latest).to_vec();
+        self.write_gauges(&latest, &mut page);
+        self.write_nodes(&latest, &mut page);
         for (socket, pressure, seconds) in self.saturation.seconds() {
             let labels = vec![label("socket", socket), label("state", pressure.name())];
             page.set(SATURATION, labels, seconds);

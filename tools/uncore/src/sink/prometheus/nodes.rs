@@ -4,6 +4,7 @@
 //! sum over any one name counts nothing twice.
 
 use super::{label, Exposition, Family, Labels, Page};
+use uncore_core::analysis::Row;
 use uncore_core::catalogue::{metrics, Quantity, MEMORY_BYTES, READ_BYTES, WRITE_BYTES};
 use uncore_core::{Counter, Label, Scope, Selection};
 
@@ -56,11 +57,11 @@ pub fn series(
 
 impl Exposition {
     /// Writes each node's peak, and the time that it has spent near that.
-    pub(super) fn write_nodes(&self, page: &mut Page) {
+    pub(super) fn write_nodes(&self, latest: &[Row], page: &mut Page) {
         if !self.evaluator.selection().numa.is_shown(&self.per) {
             return;
         }
-        for row in self.latest.iter().filter(|row| row.scope.is(&Label::NUMA)) {
+        for row in latest.iter().filter(|row| row.scope.is(&Label::NUMA)) {
             let own = row.scope.number(&Label::SOCKET);
             let mut passed = self.passed_peaks();
             let is_disproved = passed.any(|socket| own.is_none_or(|own| own == socket));
