@@ -6,12 +6,13 @@
 
 use anyhow::{ensure, Context, Result};
 use nix::libc;
+use nix::time::{clock_gettime, ClockId};
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use uncore_core::analysis::Summary;
 use uncore_core::catalogue::{L3_ACCESSES, L3_MISSES, MEMORY, READ_BYTES, WRITE_BYTES};
 use uncore_core::format::Writer;
@@ -132,7 +133,11 @@ fn generate(file: &File, size: u64) -> Result<Generated> {
 fn report(path: &Path, options: &[&str]) -> Result<(String, libc::rusage)> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_uncore"));
     command.arg("report").arg(path).args(options);
-    command.args(options.first().map_or(&[][..], |_| &["-o", "/dev/null"]));
+    if options.is_empty() {
+        command.arg("--verbose");
+    } else {
+        command.args(["-o", "/dev/null"]);
+    }
     command.stdout(Stdio::piped());
     let mut child = command.spawn().expect("cargo has built uncore");
     let text = io::read_to_string(child.stdout.take().context("no pipe")?)?;
@@ -181,11 +186,22 @@ fn check_summary(path: &Path, made: &Generated) -> Result<()> {
     Ok(())
 }
 
-/// Returns the seconds that it takes to decode the file and do nothing with its samples.
+/// Returns the CPU seconds that it takes to decode the file and do nothing with its samples.
 fn decoding(path: &Path) -> Result<f64> {
-    let (mut recording, start) = (Recording::new(File::open(path)?)?, Instant::now());
+    let cpu_time = || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from);
+    let mut recording = Recording::new(File::open(path)?)?;
+    let start = cpu_time()?;
     while std::hint::black_box(recording.next_entry()?).is_some() {}
-    Ok(start.elapsed().as_secs_f64())
+    Ok((cpu_time()? - start).as_secs_f64())
+}
+
+/// Returns the bytes in the page of the first minute.
+fn page_of_a_minute(path: &Path) -> Result<usize> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_uncore"));
+    command.arg("report").arg(path);
+    let output = command.args(["--to=60s", "--html", "-o", "-"]).output()?;
+    ensure!(output.status.success(), "uncore failed: {output:?}");
+    Ok(output.stdout.len())
 }
 
 /// Prints how long it takes to report one second from the start, the middle and the end of an hour.
@@ -221,11 +237,6 @@ fn main() -> Result<()> {
         "{seconds} s, in {:.2} bytes a counter a sample",
         size / made.counts as f64
     )?;
-    writeln!(
-        output,
-        "decoding alone: {:.1} MB/s",
-        size / 1e6 / decoding(file.path())?
-    )?;
     let summaries = [&[][..]; RUNS].into_iter();
     for options in summaries.chain([&["--csv"][..], &["--json"], &["--perfetto"], &["--html"]]) {
         let start = Instant::now();
@@ -233,6 +244,13 @@ fn main() -> Result<()> {
         let wall = start.elapsed().as_secs_f64();
         if options.is_empty() {
             check_report(&text, &made)?;
+            // Beside each summary, since the host's speed drifts.
+            let speed = size / 1e6 / decoding(file.path())?;
+            writeln!(
+                output,
+                "{:44}{speed:10.1} MB a CPU second",
+                "decoding alone"
+            )?;
         }
         let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
         let cpu = seconds(usage.ru_utime) + seconds(usage.ru_stime);
@@ -242,6 +260,8 @@ fn main() -> Result<()> {
             "report {name:26}{wall:9.3} s{speed:10.1} MB a CPU second{held:8} KiB"
         )?;
     }
+    let page = page_of_a_minute(file.path())? as f64 / 1e6;
+    writeln!(output, "the page of the first minute: {page:.2} MB")?;
     if let Some(path) = std::env::var_os("UNCORE_BENCH_KEEP") {
         fs::copy(file.path(), path).context("cannot keep the recording")?;
     }

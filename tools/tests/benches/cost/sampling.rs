@@ -16,6 +16,12 @@ const L3: [&str; 2] = ["event=4,umask=0xff", "event=4,umask=1"];
 pub const RECORD: &str = "uncore record -f -o /tmp/data -I 10ms";
 pub const FLIGHT: &str = "--last 10s --trigger 'memory_bandwidth > 300GB/s'";
 const STAT: &str = "uncore stat --csv -I 10ms -m memory_bytes,l3_miss_ratio";
+/// The same counters, and beside them the reads of a command.
+const STAT_COMMAND: &str =
+    "uncore stat --csv -I 10ms -m memory_read_bytes,memory_write_bytes,l3_miss_ratio -- sleep 1000";
+/// It takes no shorter interval.
+const TOP: &str = "sh -c 'TERM=linux uncore top -I 50ms -m memory_bandwidth,l3_miss_ratio \
+                   </dev/tty1 >/dev/tty1'";
 
 /// Returns the guest's instructions, on all CPUs, for each sample of `counters` that `command` takes.
 ///
@@ -91,6 +97,8 @@ pub fn run() {
     let timer = instructions(peers, &format!("{RECORD} --source timer"), COUNTERS);
     let polled = ["off", "on"]
         .map(|mode| instructions(peers, &format!("{STAT} --threads {mode}"), COUNTERS));
+    let batched = instructions(peers, STAT, COUNTERS);
+    let top = instructions(peers, TOP, COUNTERS);
     let perf_calls = peers.calls_in_an_interval(&perf_stat(100), "umask=1/");
 
     let ours = &mut crate::genoa(Driver::Rust).guest();
@@ -101,8 +109,15 @@ pub fn run() {
         ("likwid-perfctr -t, only 24 fabric counters", likwid),
         ("perf stat -I, our driver", of(&perf_stat(10))),
         ("uncore stat -I --threads off, C driver", polled[0]),
-        ("uncore stat -I, C driver", polled[1]),
+        ("uncore stat -I --threads on, C driver", polled[1]),
+        ("uncore stat -I, C driver", batched),
+        ("uncore top, C driver", top),
         ("uncore stat -I", of(STAT)),
+        (
+            "uncore stat -I -- COMMAND",
+            of(&format!("{STAT} -- sleep 1000")),
+        ),
+        ("the same with the command's reads", of(STAT_COMMAND)),
         ("uncore record --source timer, C driver", timer),
         ("uncore record", of(RECORD)),
         (

@@ -36,7 +36,7 @@ fn beside(guest: &mut Guest, command: &str, stretch: &str) -> Usage {
 
 pub fn run() {
     eprintln!(
-        "CPUs  {:44}{:>14}{:>10}",
+        "CPUs  {:48}{:>14}{:>10}",
         "command", "instructions", "peak KiB"
     );
     for (caches, cores) in [(2, 2), (5, 8)] {
@@ -46,19 +46,26 @@ pub fn run() {
             .private_guest();
         let row = |name: &str, instructions: f64, peak_kib: u64| {
             eprintln!(
-                "{:4}  {name:44}{instructions:14.0}{peak_kib:10}",
+                "{:4}  {name:48}{instructions:14.0}{peak_kib:10}",
                 2 * caches * cores
             );
         };
         // The boot leaves work behind.
         guest.run_within("sleep 30", TIMEOUT);
         let idle = beside(guest, "sleep 999", "sleep 60").instructions / 60.0;
-        let minute = beside(guest, "uncore export", "sleep 60");
-        row(
-            "export, an idle minute",
-            minute.instructions - 60.0 * idle,
-            minute.peak_kib,
-        );
+        for (name, command) in [
+            ("export", "uncore export"),
+            // As in the unit and the chart, which grant no CAP_BPF.
+            ("export --threads", "uncore export --threads"),
+            (
+                "export --threads --per pod,namespace",
+                "uncore export --threads --per pod,namespace",
+            ),
+        ] {
+            let minute = beside(guest, command, "sleep 60");
+            let instructions = minute.instructions - 60.0 * idle;
+            row(&format!("{name}, a minute"), instructions, minute.peak_kib);
+        }
         // A refused connection costs the client about as much.
         let client = beside(
             guest,

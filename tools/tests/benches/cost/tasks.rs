@@ -10,6 +10,9 @@ const TIMEOUT: Duration = Duration::from_secs(3600);
 /// Round trips through a pipe on one CPU, each of which is two switches.
 const TRIPS: u32 = 10_000;
 
+/// How many cgroups have a task that wakes once a second.
+const SLEEPERS: u32 = 100;
+
 #[derive(Clone, Copy)]
 struct Tool<'a> {
     command: &'a str,
@@ -25,9 +28,16 @@ const UNCORE: Tool = Tool {
     command: "uncore stat --csv -I 1s -m memory_read_bytes --per cgroup",
     pattern: ",system,",
 };
+/// It counts the same events: fills, remote fills, cycles and instructions.
 const PERF: Tool = Tool {
-    command: "perf stat -a -x, -I 1000 -e r100004865,r100004065 --for-each-cgroup $(cd /sys/fs/cgroup; echo c[0-9]* | tr ' ' ,)",
+    command: "perf stat -a -x, -I 1000 -e r100004865,r100004065,r76,rc0 --for-each-cgroup $(cd /sys/fs/cgroup; echo c[0-9]* | tr ' ' ,)",
     pattern: ",r100004865,c1,",
+};
+
+/// The chart's exporter, which counts no work.
+const EXPORT: Tool = Tool {
+    command: "uncore export --per pod,namespace",
+    pattern: "serving",
 };
 
 /// Returns the guest's instructions in each of three runs of `stretch`, while `tool` runs.
@@ -37,7 +47,7 @@ fn beside(guest: &mut Guest, tool: Tool, stretch: &str) -> Spread {
         "ulimit -n 65536; setsid {command} >/tmp/said 2>&1 &
          until grep -qs -e '{pattern}' /tmp/said; do kill -0 $! || {{ cat /tmp/said; exit 1; }}; sleep 1; done
          for _ in 1 2 3; do model stats; {stretch}; done; model stats
-         kill -KILL -- -$!; wait"
+         kill -KILL -- -$!; wait $! || true"
     );
     let output = guest.run_within(&script, TIMEOUT);
     assert_eq!(output.status, 0, "{}", output.text);
@@ -80,4 +90,17 @@ pub fn run() {
             eprintln!("{cgroups:5} cgroups  {name:30}{second:14.0}{switch:9.0}");
         }
     }
+
+    // Twenty seconds hold one reading of the tasks.
+    let added = |guest: &mut Guest| {
+        beside(guest, EXPORT, "sleep 20").median - beside(guest, IDLE, "sleep 20").median
+    };
+    let alone = added(guest);
+    guest.sh(&format!(
+        "mkfifo /tmp/never; for number in {{1..{SLEEPERS}}}; do
+         (echo 0 >/sys/fs/cgroup/c$number/cgroup.procs; while :; do read -t 1 || :; done) <>/tmp/never &>/dev/null &
+         done"
+    ));
+    let each = (added(guest) - alone) / f64::from(20 * SLEEPERS);
+    eprintln!("export --per pod,namespace, a cgroup whose task wakes once a second: {each:.0}");
 }

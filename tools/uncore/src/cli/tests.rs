@@ -4,6 +4,7 @@
 
 mod answers;
 mod export;
+mod fleet;
 mod marks;
 mod nodes;
 mod script;
@@ -76,8 +77,8 @@ impl Bench {
         crate::sink::top::lines(&buffer).join("\n")
     }
 
-    /// Returns the reply of `uncore export` to a scrape after the script's last period.
-    fn scrape(&self, options: &str) -> String {
+    /// Runs `uncore export` for as long as `client` does, which is given its address.
+    fn exporting<T>(&self, options: &str, client: impl FnOnce(SocketAddr) -> T) -> T {
         let Command::Export(arguments) = self.parse(&format!("export -l 0 {options}")).command
         else {
             unreachable!();
@@ -86,10 +87,15 @@ impl Bench {
         let (mut monitor, mut exporter) = arguments.start(&self.host, || Ok(())).unwrap();
         let address = exporter.scrapes.address;
         let server = std::thread::spawn(move || run::to_end(&mut monitor, &mut exporter));
-        let reply = get(address, "/metrics").unwrap();
+        let outcome = client(address);
         *self.host.held.lock().unwrap() = None;
         server.join().unwrap().unwrap();
-        reply
+        outcome
+    }
+
+    /// Returns the reply of `uncore export` to a scrape after the script's last period.
+    fn scrape(&self, options: &str) -> String {
+        self.exporting(options, |address| get(address, "/metrics").unwrap())
     }
 
     fn has_file(&self, name: &str) -> bool {

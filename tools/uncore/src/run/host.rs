@@ -2,12 +2,13 @@
 
 //! Where a command finds its machine and opens its source.
 
+use super::session;
 use super::users::{self, Uncounted};
 use crate::output::say;
 use anyhow::Result;
 use std::process::{Command, Stdio};
 use uncore_core::source::Tasks;
-use uncore_core::{Monitor, Obstructed, Plan, Topology};
+use uncore_core::{Monitor, Obstructed, Plan, Request, Topology};
 use uncore_os::processor::Processor;
 
 /// Where the kernel itself looks for it. Root's path lacks that directory after a plain `su`.
@@ -23,6 +24,9 @@ pub trait Host {
     fn processor(&self) -> Processor;
 
     fn open(&self, plan: &Plan) -> Result<Monitor>;
+
+    /// Starts counting the tasks that `request` asks for, unless its sources yield them by themselves.
+    fn tasks(&self, request: &Request, topology: &Topology) -> Result<Option<Tasks>>;
 
     /// Starts counting tasks, unless that would take counters from others.
     fn spare_tasks(&self, processor: &Processor) -> Result<Tasks, Uncounted>;
@@ -69,6 +73,10 @@ impl Host for ThisHost {
 
     fn open(&self, plan: &Plan) -> Result<Monitor> {
         Monitor::open(plan)
+    }
+
+    fn tasks(&self, request: &Request, topology: &Topology) -> Result<Option<Tasks>> {
+        session::start_tasks(request, topology).map(Some)
     }
 
     fn spare_tasks(&self, processor: &Processor) -> Result<Tasks, Uncounted> {

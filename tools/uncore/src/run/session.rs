@@ -77,10 +77,12 @@ impl Session {
 
     /// Opens the source of the `plan` that was made for `request`.
     pub fn of_plan(plan: Plan, request: &Request, host: &impl Host) -> Result<Self> {
-        let tasks = request
-            .has_tasks()
-            .then(|| start_tasks(request, plan.topology()));
-        Self::with_tasks(plan, tasks.transpose()?, host)
+        let tasks = if request.has_tasks() {
+            host.tasks(request, plan.topology())?
+        } else {
+            None
+        };
+        Self::with_tasks(plan, tasks, host)
     }
 
     /// Does the same beside any `tasks` that have been started.
@@ -201,7 +203,8 @@ fn do_without_counters(found: Result<Topology>, request: &Request) -> Result<Top
     }
 }
 
-fn start_tasks(request: &Request, topology: &Topology) -> Result<Tasks> {
+/// Starts counting this machine's tasks, or says why `request` cannot have them.
+pub fn start_tasks(request: &Request, topology: &Topology) -> Result<Tasks> {
     let part = &topology.processor.part;
     let fills = Fills::find(part)?;
     // An exporter runs for ever, so it leaves the other counters to those who look into a problem.

@@ -13,7 +13,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 use uncore_core::catalogue::{READ_BYTES, WRITE_BYTES};
 use uncore_core::source::{Closing, Entry, Header, Sample, Sampled, Source, Tasks};
-use uncore_core::{Counter, Monitor, NumaMap, Plan, Processor, SourceKind, Topology};
+use uncore_core::{
+    Counter, Monitor, NumaMap, Plan, Processor, Request, SourceKind, TaskReads, Topology,
+};
 
 /// How many periods a script has.
 pub const PERIODS: u64 = 4;
@@ -24,12 +26,17 @@ pub const OTHERS: u64 = 500;
 
 const ORIGIN: u64 = 1_000_000_000;
 
+/// Gives the reading of tasks that ends with the period of this number, if one does.
+pub type TaskScript = Box<dyn FnMut(u64) -> Option<TaskReads> + Send>;
+
 pub struct ScriptedHost {
     pub machine: MockMachine,
     /// What each counter counts in a period.
     pub count: fn(&Counter) -> u64,
     /// The channels of its NUMA nodes, which cannot be measured here.
     pub numa: Option<NumaMap>,
+    /// The tasks of the next source.
+    pub tasks: Mutex<Option<TaskScript>>,
     /// The source that each plan has chosen.
     pub sources: Mutex<Vec<SourceKind>>,
     /// While this is `Some`, the sources that have played their script do not end.
@@ -42,8 +49,16 @@ impl ScriptedHost {
             machine,
             count: count_in_a_period,
             numa: None,
+            tasks: Mutex::default(),
             sources: Mutex::default(),
             held: Mutex::default(),
+        }
+    }
+
+    /// Has the sources that are held go on for so many more `periods`.
+    pub fn play(&self, periods: u64) {
+        for clock in self.held.lock().unwrap().iter_mut().flatten() {
+            clock.write_all(&vec![0; periods as usize]).unwrap();
         }
     }
 }
@@ -70,7 +85,14 @@ impl Host for ScriptedHost {
         if let Some(held) = &mut *self.held.lock().unwrap() {
             held.push(clock);
         }
-        Ok(Monitor::over(plan, Script::new(plan, ticks, self.count)?))
+        let mut script = Script::new(plan, ticks, self.count)?;
+        script.tasks = self.tasks.lock().unwrap().take();
+        script.header.has_tasks = script.tasks.is_some();
+        Ok(Monitor::over(plan, script))
+    }
+
+    fn tasks(&self, _: &Request, _: &Topology) -> Result<Option<Tasks>> {
+        Ok(None)
     }
 
     fn spare_tasks(&self, _: &Processor) -> Result<Tasks, Uncounted> {
@@ -83,6 +105,7 @@ enum Step {
     Opened(usize),
     /// The stream, and the number of the period.
     Sample(usize, u64),
+    Tasks(Box<TaskReads>),
     Closed(usize),
     End,
 }
@@ -96,6 +119,9 @@ struct Script {
     periods: u64,
     count: fn(&Counter) -> u64,
     counts: Vec<u64>,
+    tasks: Option<TaskScript>,
+    /// The reading of tasks that has just been given.
+    reads: Option<Box<TaskReads>>,
     has_begun: bool,
     has_ended: bool,
 }
@@ -122,6 +148,8 @@ impl Script {
             periods: 0,
             count,
             counts: Vec::new(),
+            tasks: None,
+            reads: None,
             has_begun: false,
             has_ended: false,
         })
@@ -144,6 +172,7 @@ impl Source for Script {
             return Ok(None);
         };
         self.has_begun |= self.steps.is_empty();
+        self.reads = None;
         Ok(Some(match step {
             Step::Header => Entry::Header(&self.header),
             Step::Opened(stream) => Entry::Opened(stream as u32, &self.streams[stream]),
@@ -155,6 +184,7 @@ impl Source for Script {
                 let time = ORIGIN + period * self.header.period_ns;
                 Entry::Sample(Sample::new(stream as u32, time, &self.counts))
             }
+            Step::Tasks(reads) => Entry::Tasks(self.reads.insert(reads)),
             Step::Closed(stream) => {
                 let mut closing = Closing::default();
                 closing.stream = stream as u32;
@@ -188,6 +218,11 @@ impl Sampled for Script {
             Some(Ok(ticks)) => {
                 for _ in 0..ticks {
                     self.periods += 1;
+                    let reads = self.tasks.as_mut().and_then(|tasks| tasks(self.periods));
+                    if let Some(mut reads) = reads {
+                        reads.time = ORIGIN + self.periods * self.header.period_ns;
+                        self.steps.push_back(Step::Tasks(reads.into()));
+                    }
                     let samples = streams
                         .clone()
                         .map(|stream| Step::Sample(stream, self.periods));
