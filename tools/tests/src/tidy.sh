@@ -7,8 +7,12 @@
 for process in /proc/[0-9]*; do
 	process=${process#/proc/}
 	# Everything older than the agent belongs to the kernel or to init.
-	((process <= AGENT || process == $$)) || kill -KILL "$process" 2>/dev/null || true
+	((process > AGENT && process != $$)) || continue
+	[[ ! /proc/$process/exe -ef /usr/bin/uncore ]] || has_killed_uncore=true
+	kill -KILL "$process" 2>/dev/null || true
 done
+# Its BPF maps keep its events for an RCU grace period.
+[[ ! -v has_killed_uncore ]] || sleep 0.3
 # Only a file that is mounted over it has a size.
 [[ ! -s /proc/kallsyms ]] || umount /proc/kallsyms
 [[ ! -d /sys/fs/resctrl/info ]] || umount -l /sys/fs/resctrl

@@ -256,7 +256,8 @@ impl Poll {
         let mut notices = BTreeSet::new();
         let are_in_place = self.read_groups(span, &mut notices)?;
         self.read_tasks(time)?;
-        let has_moved = !are_in_place && self.note_moves(span, &mut notices);
+        let have_cpus_changed = self.have_cpus_changed(time, are_in_place)?;
+        let has_moved = (!are_in_place || have_cpus_changed) && self.note_moves(span, &mut notices);
         group::withhold_restarted(&mut self.groups);
         self.note_refresh(time);
         let unread = Duration::from_nanos(std::mem::take(&mut self.longest_unread));
@@ -278,19 +279,26 @@ impl Poll {
             self.pending.push_back(Pending::Notice(notice.into()));
         }
 
-        let is_waiting = self.groups.iter().any(|group| group.is_waiting());
-        if are_in_place && !is_waiting && time < self.listed_at + LIST_CPUS_EVERY {
-            return Ok(());
-        }
-        self.listed_at = time;
-        let online = self.lists.read(&self.topology.sysfs, ONLINE)?;
-        if has_moved || is_waiting || *online != self.online {
-            self.online.clone_from(online);
+        if has_moved || have_cpus_changed || self.groups.iter().any(|group| group.is_waiting()) {
             self.ask_for_tasks();
             self.topology.rescan()?;
             self.open(false)?;
         }
         Ok(())
+    }
+
+    /// Returns whether CPUs have come or gone since the last look.
+    fn have_cpus_changed(&mut self, time: u64, are_groups_in_place: bool) -> Result<bool> {
+        if are_groups_in_place && time < self.listed_at + LIST_CPUS_EVERY {
+            return Ok(false);
+        }
+        self.listed_at = time;
+        let online = self.lists.read(&self.topology.sysfs, ONLINE)?;
+        let have_changed = *online != self.online;
+        if have_changed {
+            self.online.clone_from(online);
+        }
+        Ok(have_changed)
     }
 
     /// Reads every group, and returns whether that has shown each to be still on its CPU.

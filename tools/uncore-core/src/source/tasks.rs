@@ -258,6 +258,13 @@ impl Tasks {
         self.scanned_at = Instant::now();
     }
 
+    fn scan_if_due(&mut self) {
+        let is_due = |names: &Names| names.has_lost || names.is_crowded();
+        if self.scanned_at.elapsed() > SCAN_SPACING && is_due(&self.shared.state().names) {
+            self.scan();
+        }
+    }
+
     /// Returns the path of the cgroup that a user calls `text`, or the scope of such an owner as
     /// `pod:shop/db-0`, for [`TaskReads::within`]. It says why if there is none.
     pub fn find_cgroup(text: &str) -> Result<String> {
@@ -356,6 +363,7 @@ impl Tasks {
 
     /// Finds the names of the tasks that have run while those exist, and interrupts no CPU.
     pub(crate) fn keep_up(&mut self) {
+        self.scan_if_due();
         let time = now();
         let state = &mut *self.shared.state();
         state.drain();
@@ -365,10 +373,7 @@ impl Tasks {
     }
 
     fn read_cpus(&mut self) -> Result<TaskReads> {
-        let is_due = |names: &Names| names.has_lost || names.is_crowded();
-        if self.scanned_at.elapsed() > SCAN_SPACING && is_due(&self.shared.state().names) {
-            self.scan();
-        }
+        self.scan_if_due();
         let time = now();
         let shared = self.shared.clone();
         let state = &mut *shared.state();

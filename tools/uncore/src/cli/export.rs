@@ -200,21 +200,18 @@ pub fn run(arguments: Arguments, host: &impl Host) -> Result<ExitCode> {
             flag::register_conditional_shutdown(signal, 0, ends_at_once.clone())?;
         }
     }
-    // A signal can simply end us, unless resctrl must be put back. It must end a wait for a driver.
+    // A signal must end a wait for a driver at once. Later, resctrl must be put back, and the events
+    // stopped, which a BPF map would keep on their counters for a while.
     let mut signals = None;
     let (mut monitor, mut exporter) = arguments.start(host, || {
-        signals = arguments
-            .selecting
-            .resctrl
-            .then(Workload::new)
-            .transpose()?;
-        ends_at_once.store(signals.is_none(), Ordering::SeqCst);
+        signals = Some(Workload::new()?);
+        ends_at_once.store(false, Ordering::SeqCst);
         Ok(())
     })?;
     let until = Until {
         workload: signals.as_mut(),
         deadline: None,
-        keeps_counting: arguments.selecting.resctrl,
+        keeps_counting: true,
     };
     run::follow(&mut monitor, &mut exporter, until)?;
     Ok(ExitCode::SUCCESS)

@@ -266,7 +266,8 @@ impl Builder {
         let limit = notes.into_iter().flatten().fold(limit, u64::min);
         let start = self.end_of(period - 1);
         // The sample after a run shows that the run's last period has no other.
-        let mut samples = (limit.saturating_sub(start) / self.period()) as usize + 1;
+        let mut samples =
+            (limit.saturating_sub(start) / self.period()).min(steady::MOST) as usize + 1;
         for stream in self.streams.values() {
             if stream.closing.is_some() || stream.is_late || stream.adjacent.is_none() {
                 return 0;

@@ -10,6 +10,9 @@ use super::stream::BufferedStream;
 use crate::entry::stream_map::StreamMap;
 use std::ops::Range;
 
+/// The most intervals in a run, which bounds what a reader keeps for each.
+pub(super) const MOST: u64 = 256;
+
 /// Returns how many of the samples after the first of `heads` are each in the next `period` from
 /// `start` on, and have measured all of their time.
 #[inline]
