@@ -4,7 +4,7 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: all module tool static install uninstall deb rpm image docs demo check test test-deep test-kernels test-install test-packages test-kubernetes soak bench clean
+.PHONY: all module tool static install uninstall deb rpm image docs demo check test test-deep test-kernels test-install test-packages test-kubernetes soak fuzz bench clean
 
 all: module tool
 
@@ -66,6 +66,9 @@ soak:
 	@scripts/soak $(if $(MINUTES),--minutes "$(MINUTES)") $(if $(SEED),--seed "$(SEED)") \
 		$(if $(OPERATIONS),--operations "$(OPERATIONS)") \
 		$(if $(KERNELS),--kernels "$(KERNELS)") $(if $(PARTS),--parts "$(PARTS)")
+
+fuzz:
+	@scripts/fuzz $(if $(SECONDS),--seconds "$(SECONDS)") $(if $(SEED),--seed "$(SEED)") $(PARTS)
 
 bench:
 	@scripts/bench $(PARTS)

@@ -1,60 +1,93 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Seeded rounds and mutations for the tests of parsers, whose names all start with `fuzz_`.
+//! Fuzzing for the tests of parsers, whose names all start with `fuzz_`.
 //!
-//! `UNCORE_FUZZ_SCALE` multiplies the rounds, and `UNCORE_FUZZ_SEED` is the first round's seed.
+//! Such a test gives [`run`] some seeds and a *target*, which takes any bytes and asserts what must
+//! hold of them. An ordinary build tries a few mutations, which are the same each time. In the
+//! build of `scripts/fuzz`, libFuzzer drives the target. If `UNCORE_FUZZ_INPUT` names a file, the
+//! target takes only that.
+
+mod ledger;
+mod libfuzzer;
+mod mutation;
+pub mod recording;
 
 pub use fastrand::Rng;
+pub use ledger::Ledger;
+pub use mutation::{mutate, number};
+
+use nix::sys::resource::{getrusage, UsageWho};
+use nix::sys::time::TimeValLike;
+use std::env;
 use std::panic::{catch_unwind, AssertUnwindSafe};
 
-/// Runs `round` with one seed after another. It returns whether its input was accepted, and both
-/// outcomes must occur, or the mutations are too weak or too strong.
-pub fn run(rounds: u64, mut round: impl FnMut(&mut Rng) -> bool) {
-    let setting = |name| std::env::var(name).map_or(1, |text| text.parse::<u64>().expect(name));
-    let first = setting("UNCORE_FUZZ_SEED");
-    let rounds = rounds * setting("UNCORE_FUZZ_SCALE");
-    let mut accepted = 0;
-    for seed in first..first + rounds {
-        let outcome = catch_unwind(AssertUnwindSafe(|| round(&mut Rng::with_seed(seed))));
-        let Ok(is_accepted) = outcome else {
-            panic!("UNCORE_FUZZ_SEED={seed} repeats this");
-        };
-        if is_accepted {
-            accepted += 1;
+/// What one input may take: the CPU's time, and pages that it touches first.
+const MOST_SECONDS: i64 = 10;
+const MOST_PAGES: i64 = (256 << 20) / 4096;
+
+/// Runs `target` on the `seeds`, and on so many `rounds` of mutations.
+///
+/// The target returns whether it has accepted its input. Both outcomes must occur among the
+/// mutations, or they are too weak or too strong.
+pub fn run(rounds: u64, seeds: &[impl AsRef<[u8]>], mut target: impl FnMut(&[u8]) -> bool) {
+    let seeds = Vec::from_iter(seeds.iter().map(|seed| seed.as_ref().to_vec()));
+    let mut target = |input: &[u8]| within_limits(|| target(input));
+    if let Some(path) = env::var_os("UNCORE_FUZZ_INPUT") {
+        target(&std::fs::read(path).expect("UNCORE_FUZZ_INPUT"));
+        return;
+    }
+    // Only that build links libFuzzer.
+    if cfg!(fuzzing) {
+        if let Ok(options) = env::var("UNCORE_FUZZ_OPTIONS") {
+            return libfuzzer::run(&options, seeds, &mut target);
         }
     }
+
+    let mut accepts = |input: &[u8]| {
+        let outcome = catch_unwind(AssertUnwindSafe(|| target(input)));
+        outcome.unwrap_or_else(|_| panic!("the input was b\"{}\"", input.escape_ascii()))
+    };
+    let sound = seeds.iter().filter(|seed| accepts(seed)).count();
+    assert!(sound > 0, "no seed was accepted");
+    let mut accepted = 0;
+    for round in 0..rounds {
+        let rng = &mut Rng::with_seed(round);
+        let mut input = seeds[rng.usize(..seeds.len())].clone();
+        for _ in 0..rng.usize(1..4) {
+            mutation::change(&mut input, &seeds, rng);
+        }
+        accepted += u64::from(accepts(&input));
+    }
     assert!(
-        (1..rounds).contains(&accepted),
+        (rounds / 20..rounds).contains(&accepted),
         "{accepted} of {rounds} were accepted"
     );
 }
 
-/// Favours the edges, which evenly drawn numbers never reach.
-pub fn number(rng: &mut Rng) -> u64 {
-    match rng.u8(..6) {
-        0 => rng.u64(..4),
-        1 => 1 << rng.u8(..64),
-        2 => u64::MAX >> rng.u8(..64),
-        3 => rng.u64(..),
-        _ => rng.u64(..) >> rng.u8(32..64),
-    }
+/// The thread's own figures do not depend on other tests, or on how busy the host is.
+fn within_limits(work: impl FnOnce() -> bool) -> bool {
+    let used = || {
+        let usage = getrusage(UsageWho::RUSAGE_THREAD).unwrap();
+        let time = usage.user_time() + usage.system_time();
+        (time, usage.minor_page_faults())
+    };
+    let (time_before, pages_before) = used();
+    let outcome = work();
+    let (time, pages) = used();
+    let seconds = (time - time_before).num_seconds();
+    let pages = pages - pages_before;
+    assert!(seconds < MOST_SECONDS, "it took {seconds} s");
+    assert!(pages < MOST_PAGES, "it touched {pages} pages");
+    outcome
 }
 
-/// Changes, removes or repeats a few stretches of `items`.
-pub fn mutate<T: Clone>(items: &mut Vec<T>, rng: &mut Rng, change: impl Fn(&mut T, &mut Rng)) {
-    for _ in 0..rng.usize(1..4) {
-        let Some(start) = rng.choice(0..items.len()) else {
-            return;
-        };
-        let stretch = start..items.len().min(start + rng.usize(1..12));
-        match rng.u8(..6) {
-            0 => drop(items.drain(stretch)),
-            1 => {
-                let copy = items[stretch].to_vec();
-                let place = rng.usize(..items.len());
-                items.splice(place..place, copy);
-            }
-            _ => change(&mut items[start], rng),
-        }
-    }
+/// Returns the whole words of `bytes`.
+pub fn words(bytes: &[u8]) -> Vec<u64> {
+    let word = |bytes: &[u8]| u64::from_ne_bytes(bytes.try_into().unwrap());
+    bytes.chunks_exact(8).map(word).collect()
+}
+
+/// Returns the bytes of `words`.
+pub fn bytes(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_ne_bytes()).collect()
 }

@@ -15,8 +15,6 @@ mod recording;
 mod rounds;
 mod sampled;
 mod tasks;
-#[cfg(test)]
-mod tests;
 mod timer;
 pub(crate) mod trace;
 mod work;

@@ -19,7 +19,13 @@ use uncore_core::text::printable;
 pub fn say(message: impl Display) {
     // A message can quote names that others chose.
     let lines: Vec<_> = message.to_string().split('\n').map(printable).collect();
-    let _ = writeln!(io::stderr(), "uncore: {}", lines.join("\n"));
+    let text = format!("uncore: {}\n", lines.join("\n"));
+    if cfg!(test) {
+        // The tests' harness captures only this.
+        eprint!("{text}");
+    } else {
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
 }
 
 /// Returns whether the reader of our output has gone, which is no failure.

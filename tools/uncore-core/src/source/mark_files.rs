@@ -6,6 +6,8 @@
 //! with system calls and never mapped, and nothing in them is trusted.
 
 mod removed;
+#[cfg(test)]
+mod tests;
 
 use crate::entry::clock::now;
 use crate::entry::marks::{LossCause, Mark, Marks};
@@ -366,62 +368,5 @@ impl MarkFiles {
         });
         marks.list.sort_by_key(|mark| mark.time);
         marks
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_mark_that_is_never_finished_holds_up_no_other_and_is_counted() {
-        let mut file = MarkFile::new(tempfile::tempfile().unwrap(), None);
-        file.file.set_len(SIZE).unwrap();
-        let write = |bytes: &[u8], at: usize| file.file.write_all_at(bytes, at as u64).unwrap();
-        let second = offset_of!(Ring, slots) + SLOT;
-        write(&2u64.to_ne_bytes(), offset_of!(Ring, marks));
-        write(&2u64.to_ne_bytes(), second + offset_of!(Slot, stamp));
-        write(&[BEGIN], second + offset_of!(Slot, kind));
-        let readings = [(); 5].map(|()| {
-            let mut marks = Marks::default();
-            file.read(&mut marks).unwrap();
-            (marks.list.len(), marks.lost)
-        });
-        assert_eq!(readings, [(1, 0), (0, 0), (0, 0), (0, 1), (0, 0)]);
-    }
-
-    #[test]
-    fn a_reader_that_was_held_up_reports_a_loss_if_a_program_marks() {
-        let mut file = MarkFile::new(tempfile::tempfile().unwrap(), None);
-        file.file.set_len(SIZE).unwrap();
-        let mut marks = Marks::default();
-        file.until = Some(now() - 1);
-        file.read(&mut marks).unwrap();
-        assert!(marks.is_empty());
-
-        nix::fcntl::posix_fallocate(&file.file, 0, SIZE as i64).unwrap();
-        file.until = Some(now() - 1);
-        for _ in 0..2 {
-            file.read(&mut marks).unwrap();
-            assert_eq!(marks.losses, [((None, LossCause::Lapsed), 1)].into());
-        }
-    }
-
-    #[test]
-    fn a_removed_file_is_followed_until_its_last_program_ends() {
-        let directory = tempfile::tempdir().unwrap();
-        let mut files = MarkFiles::start_in(directory.path().into());
-        let program = layout::open(directory.path(), files.own).unwrap();
-        fs::remove_file(files.usual_path(files.own)).unwrap();
-        files.read();
-        assert_eq!(files.files.len(), 2);
-        drop(program);
-        // Another test's child has the descriptor too, until it runs its program.
-        let is_released = |_| {
-            std::thread::sleep(std::time::Duration::from_millis(10));
-            files.read();
-            files.files.len() == 1
-        };
-        assert!((0..1000).any(is_released));
     }
 }

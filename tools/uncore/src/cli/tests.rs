@@ -5,6 +5,7 @@
 mod answers;
 mod export;
 mod fleet;
+mod fuzz;
 mod marks;
 mod nodes;
 mod script;

@@ -110,7 +110,9 @@ fn value(text: &str, unit: &str) -> Result<f64> {
             "5000, 2e6 or 20M",
         ),
     };
-    found.with_context(|| format!("'{text}' is no value of that metric; write it like {example}"))
+    found
+        .filter(|value| value.is_finite())
+        .with_context(|| format!("'{text}' is no value of that metric; write it like {example}"))
 }
 
 /// What makes the flight recorder write a file.
@@ -280,6 +282,7 @@ mod tests {
             ("l3_miss_ratio > 80", "80% or 0.8"),
             ("l3_misses > 5 for 2", "needs a unit"),
             ("l3_misses > nan", "like 5000"),
+            ("l3_miss_latency > 1e308us", "like 300ns"),
             ("region_calls > 5", "'uncore report --regions' shows them"),
             ("memory_remote_read_bytes > 5M", "only tasks have it"),
             (&"x".repeat(999), "at most"),
@@ -329,43 +332,40 @@ mod tests {
     }
 
     #[test]
-    fn fuzz_triggers_and_limits() {
-        let pieces = [
-            "memory_bytes",
-            "l3_miss_ratio",
-            "memory_bandwidth",
-            " ",
-            " on ",
-            " for ",
-            ">",
-            "<",
-            "=",
-            "%",
-            "İ",
-            ",",
-            "\u{2212}",
-            "é",
-            "-",
-            "+",
-            ".",
-            "9",
-            "1e999",
-            "GB/s",
-            "s",
-            "region:",
-            "\0",
-        ];
-        let examples = [
+    fn fuzz_conditions() {
+        let seeds = [
             "socket1 memory_bandwidth >= 3 GB/s for 2 ms",
-            "l3_miss_ratio on l3 < 8 %",
-            "region:a memory_bytes + 5 %",
+            "l3_miss_ratio on l3 < 8 % for 1min 0.5s 10ns",
+            "l3_miss_latency > 0.3us",
+            "l3_misses<2M",
+            "memory_bandwidth > 1,5 Gbit/sec",
+            "region:İé memory_bytes + 5 %",
+            "ipc in cgroup:/a \u{2212}1%",
+            "amd_l3/event=0x4,umask=1/ -0.5%",
         ];
-        fuzzing::run(20_000, |rng| {
-            let mut words = Vec::from_iter(examples[rng.usize(..3)].split_inclusive(' '));
-            fuzzing::mutate(&mut words, rng, |word, rng| {
-                *word = pieces[rng.usize(..pieces.len())]
-            });
-            Trigger::parse(&words.concat()).is_ok() | Tolerance::parse(&words.concat()).is_ok()
+        fuzzing::run(5000, &seeds, |input| {
+            let text = &*String::from_utf8_lossy(input);
+            let padded = format!(" {text}\r\n");
+            let trigger = Trigger::parse(text);
+            if let Ok(trigger) = &trigger {
+                assert!(trigger.limit.is_finite() && trigger.limit >= 0.0);
+                assert_ne!(trigger.holds_for(-1.0), trigger.holds_for(f64::INFINITY));
+                assert_eq!(
+                    &Trigger::parse(&text.to_ascii_lowercase()).unwrap(),
+                    trigger
+                );
+                if padded.len() <= LONGEST {
+                    assert_eq!(&Trigger::parse(&padded).unwrap(), trigger);
+                }
+            }
+            let tolerance = Tolerance::parse(text);
+            if let Ok(tolerance) = &tolerance {
+                assert!(tolerance.change.is_finite() && !tolerance.is_exceeded(1.0, 1.0));
+                if padded.len() <= LONGEST_LIMIT {
+                    assert_eq!(&Tolerance::parse(&padded).unwrap(), tolerance);
+                }
+            }
+            trigger.is_ok() || tolerance.is_ok()
         });
     }
 }

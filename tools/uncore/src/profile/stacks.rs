@@ -208,7 +208,7 @@ impl Folder {
         let line = from_bytes(&bytes);
         let lost = line.rsplit_once("PERF_RECORD_LOST lost ");
         if let Some(lost) = lost.and_then(|(_, count)| count.parse::<u64>().ok()) {
-            self.profile.lost += lost;
+            self.profile.lost = self.profile.lost.saturating_add(lost);
         } else if let Some(sample) = heading(&line) {
             self.sample = Some(sample);
         } else {
@@ -321,5 +321,35 @@ pub mod tests {
         assert!(folder.line(b"dd 123 [000] 1.5: cycles:").is_err());
         folder.line(b"dd         64 ").unwrap();
         assert!(folder.finish().is_err());
+    }
+
+    #[test]
+    fn lost_samples_do_not_wrap() {
+        let script = format!("a PERF_RECORD_LOST lost {}\n", u64::MAX);
+        assert_eq!(fold(script.repeat(2)).lost, u64::MAX);
+    }
+
+    #[test]
+    fn fuzz_perf_script() {
+        fuzzing::run(2000, &[SCRIPT], |text| {
+            let mut folder = Folder::new(64);
+            let mut lines = text.split_inclusive(|&byte| byte == b'\n');
+            let folded = lines.try_for_each(|line| folder.line(&line[..line.len() - 1]));
+            let Ok(profile) = folded.and_then(|()| folder.finish()) else {
+                return false;
+            };
+            assert_eq!(profile.own.values().sum::<u128>(), profile.root.weight);
+            let mut nodes = vec![&profile.root];
+            while let Some(node) = nodes.pop() {
+                let callees = node.callees.values();
+                assert!(callees.clone().map(|callee| callee.weight).sum::<u128>() <= node.weight);
+                assert!(!node
+                    .callees
+                    .keys()
+                    .any(|frame| frame.name.contains(char::is_control)));
+                nodes.extend(callees);
+            }
+            true
+        });
     }
 }

@@ -3,7 +3,6 @@
 //! Reading recordings: made up, released, cut short and damaged.
 
 mod damage;
-mod fuzz;
 mod jobs;
 mod made_up;
 mod reports;

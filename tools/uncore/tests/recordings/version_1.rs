@@ -4,18 +4,9 @@
 
 use crate::made_up::{self, steady, Entry, PERIOD};
 use crate::{Report, VERSION_1};
+use fuzzing::recording::frame;
 use serde_json::json;
 use uncore_core::format::MAGIC;
-
-/// Returns a frame with the right checksums. Frames are the same in every version.
-pub fn frame(payload: &[u8]) -> Vec<u8> {
-    let mut frame = Vec::new();
-    frame.extend((payload.len() as u32).to_le_bytes());
-    frame.extend(crc32fast::hash(payload).to_le_bytes());
-    frame.extend(crc32fast::hash(&frame).to_le_bytes());
-    frame.extend(payload);
-    frame
-}
 
 /// An entry is its kind and then its fields, as the manual gives them.
 fn encode_entry(entry: &Entry) -> postcard::Result<Vec<u8>> {

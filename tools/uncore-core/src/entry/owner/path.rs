@@ -77,7 +77,8 @@ struct Tenant {
 
 impl Tenant {
     fn named(runtime: &'static str, label: &'static str, name: &str) -> Option<Self> {
-        Some(Self {
+        // Anyone can give a cgroup just the prefix, and its reads would be listed under no name.
+        (!name.is_empty()).then(|| Self {
             runtime: Some(runtime),
             label,
             name: name.into(),
@@ -240,12 +241,13 @@ mod tests {
         /user.slice/user@0.service/app.slice/sync.service | unit:user@0/sync.service | user@0/sync.service
         /user.slice/user@0.service/a.slice/b.scope | | b.scope
         /user.slice/user-0.slice/session-3.scope | | session-3.scope
+        /system.slice/a.service/lxc.payload. | unit:a.service | a.service
+        /machine/.libvirt-qemu | |
         /jobs/é\x | |
         / | |";
 
-    #[test]
-    fn owners_are_named_as_people_know_them() {
-        for line in LAYOUTS.trim().lines() {
+    fn layouts() -> impl Iterator<Item = (String, &'static str, &'static str)> {
+        LAYOUTS.trim().lines().map(|line| {
             let [path, scope, name] = Vec::from_iter(line.split('|').map(str::trim))[..] else {
                 panic!("{line}");
             };
@@ -253,6 +255,13 @@ mod tests {
                 .replace("POD", "kubepods-pod1a2b_5e.slice")
                 .replace("OUTER", &"f".repeat(64))
                 .replace("ID", &"0123456789abcdef".repeat(4));
+            (path, scope, name)
+        })
+    }
+
+    #[test]
+    fn owners_are_named_as_people_know_them() {
+        for (path, scope, name) in layouts() {
             let owner = Owner::of_path(&path);
             let main = owner
                 .main()
@@ -263,16 +272,18 @@ mod tests {
     }
 
     #[test]
-    fn fuzz_paths() {
-        let paths = Vec::from_iter(LAYOUTS.split_whitespace());
-        fuzzing::run(5000, |rng| {
-            let mut path = Vec::from_iter(paths[rng.usize(..paths.len())].chars());
-            let letters = ['é', '\\', 'x', '/', ':', '-', '.', 'f'];
-            fuzzing::mutate(&mut path, rng, |letter, rng| {
-                *letter = letters[rng.usize(..letters.len())];
-            });
-            let owner = Owner::of_path(&String::from_iter(path));
+    fn fuzz_cgroup_paths() {
+        let seeds = Vec::from_iter(layouts().map(|(path, ..)| path));
+        fuzzing::run(5000, &seeds, |bytes| {
+            let path = uncore_os::text::from_bytes(bytes);
+            let owner = Owner::of_path(&path);
             assert!(owner.main().is_none() || owner.describe().is_some());
+            assert!(owner.labels().all(|(_, value)| !value.is_empty()));
+            // No cgroup can leave its job or its pod by the name that it takes.
+            let parent = Owner::of_path(path.rsplit_once('/').unwrap_or_default().0);
+            for label in [Owner::JOB, Owner::SLUID, Owner::POD_UID] {
+                assert!(!parent.has(label) || parent.get(label) == owner.get(label));
+            }
             owner.main().is_some()
         });
     }

@@ -345,11 +345,15 @@ fn a_table_that_is_cut_gives_no_peak() {
 #[test]
 fn fuzz_firmware_tables() {
     let board = board(RYZEN, "XXXX", reference_name);
-    fuzzing::run(500, |random| {
-        let mut table = board.table();
-        fuzzing::mutate(&mut table, random, |byte, random| *byte = random.u8(..));
-        let peak = board.read(table).ok().and_then(|peak| peak.bandwidth);
-        assert!(peak.is_none_or(|peak| (1e9..=1e12).contains(&peak)));
+    fuzzing::run(500, &[board.table()], |table| {
+        let peak = board
+            .read(table.into())
+            .ok()
+            .and_then(|peak| peak.bandwidth);
+        assert!(
+            peak.is_none_or(|peak| (1e9..=1e12).contains(&peak)),
+            "{peak:?}"
+        );
         peak.is_some()
     });
 }

@@ -264,6 +264,8 @@ impl Decoder {
 
 #[cfg(test)]
 mod tests {
+    mod fuzz;
+
     use super::*;
     use uncore_hw::part::Part;
 
@@ -327,38 +329,6 @@ mod tests {
         assert_eq!(ring.lines(), [(7, 17), (8, 100)]);
         ring.decoder.release(&mut ring.batch);
         assert_eq!(ring.lines(), [(7, 17), (8, 101)]);
-    }
-
-    #[test]
-    fn fuzz_perfs_records() {
-        let kinds = [
-            PERF_RECORD_SAMPLE,
-            PERF_RECORD_SAMPLE,
-            PERF_RECORD_CGROUP,
-            PERF_RECORD_COMM,
-            PERF_RECORD_EXIT,
-            PERF_RECORD_FORK,
-            PERF_RECORD_LOST,
-        ];
-        fuzzing::run(5000, |rng| {
-            let mut ring = Ring::new();
-            for lines in 0..8 {
-                let mut words = vec![7 | (7 << 32), 7, lines, 0, lines, 0, 5];
-                fuzzing::mutate(&mut words, rng, |word, rng| *word = fuzzing::number(rng));
-                if rng.u8(..4) == 0 {
-                    ring.decoder.await_task(words.iter().copied().skip(1));
-                }
-                ring.take(kinds[rng.usize(..kinds.len())], &words);
-            }
-            let charged: u128 = ring
-                .batch
-                .reads
-                .values()
-                .map(|reads| u128::from(reads.bytes))
-                .sum();
-            assert!(charged <= ring.decoder.entered.bytes.into());
-            charged > 0
-        });
     }
 
     #[test]

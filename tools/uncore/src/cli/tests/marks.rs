@@ -90,3 +90,27 @@ fn verdicts_that_are_damaged_or_from_other_hardware_are_named_and_ignored() {
         );
     }
 }
+
+#[test]
+fn fuzz_selftest_verdicts() {
+    let bench = Bench::genoa();
+    let topology = bench.host.topology().unwrap();
+    let failed = vec![
+        Failure::new("write_bytes", Some(1), "Write: socket1".into()),
+        Failure::new(PEAK, None, String::new()),
+    ];
+    let seed = serde_json::to_string(&Verdicts::new(&topology, failed)).unwrap();
+    bench.host.machine.write(FILE, &seed);
+    let read = |text: &[u8]| {
+        std::fs::write(Verdicts::path(&topology), text).unwrap();
+        Verdicts::read(&topology)
+    };
+    fuzzing::run(500, &[format!("\u{feff}{seed}"), seed], |text| {
+        let Ok(verdicts) = read(text) else {
+            return false;
+        };
+        let stored = serde_json::to_vec(&verdicts).unwrap();
+        assert_eq!(read(&stored).unwrap(), verdicts);
+        true
+    });
+}

@@ -89,8 +89,8 @@ impl Report {
             "Topology:  sockets {}, L3s {}, cores {}, threads {}; {}",
             machine.sockets().len(),
             machine.caches.len(),
-            caches().map(|cache| cache.cores).sum::<usize>(),
-            caches().map(|cache| cache.threads).sum::<usize>(),
+            caches().map(|cache| cache.cores as u128).sum::<u128>(),
+            caches().map(|cache| cache.threads as u128).sum::<u128>(),
             machine.numa_mode
         )?;
         writeln!(f, "Kernel:    {}", machine.kernel)?;

@@ -6,6 +6,7 @@ use super::super::check::Verdict;
 use super::super::results::Results;
 use super::super::Report;
 use mock_machine::{Driver, Spec};
+use serde_json::{json, Value};
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
@@ -114,4 +115,41 @@ fn a_replay_goes_by_the_catalogue_and_not_by_the_file() {
         lost.contains(&"Read: socket0 memory_read_bytes".into()),
         "{lost:?}"
     );
+}
+
+/// Returns the model's report, and a short one for each two trials that follow each other.
+fn seeds() -> Vec<String> {
+    let mut report: Value = serde_json::from_str(OF_THE_MODEL).unwrap();
+    for (part, empty) in [
+        ("checks", json!([])),
+        ("disputes", json!([])),
+        ("metrics", json!({})),
+    ] {
+        report["results"][part] = empty;
+    }
+    let trials = report["observations"]["trials"].take();
+    let mut seeds = vec![OF_THE_MODEL.into()];
+    for trials in trials.as_array().unwrap().chunks(2) {
+        report["observations"]["trials"] = trials.into();
+        seeds.push(report.to_string());
+    }
+    seeds
+}
+
+#[test]
+fn fuzz_selftest_reports() {
+    fuzzing::run(300, &seeds(), |text| {
+        let Ok(sent) = serde_json::from_slice::<Report>(text) else {
+            return false;
+        };
+        let report = Report::new(sent.machine, sent.observations);
+        let mut checks = report.results.checks.iter();
+        let has_failed = checks.any(|check| check.verdict.has_failed());
+        assert!(!has_failed || (!report.has_passed() && report.to_string().contains("\nFAIL: ")));
+        assert!(has_failed || report.failures(&[]).is_empty());
+
+        let again: Report = serde_json::from_slice(&serde_json::to_vec(&report).unwrap()).unwrap();
+        assert_eq!(again.results.metrics, report.results.metrics);
+        true
+    });
 }
