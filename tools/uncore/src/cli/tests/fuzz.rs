@@ -192,3 +192,22 @@ fn fuzz_reports() {
             .is_ok()
     });
 }
+
+#[test]
+fn a_comparison_in_json_has_counts_beyond_64_bits() {
+    let usual = br#""factor":64"#;
+    let mut input = seed(1, 0);
+    let start = input.windows(usual.len()).position(|text| text == usual);
+    let place = start.unwrap()..start.unwrap() + usual.len();
+    input.splice(place, format!(r#""factor":{}"#, u64::MAX).into_bytes());
+    let bench = Bench::genoa();
+    let path = bench.directory.path().join("in");
+    fs::write(path, recording::file(1, &input)).unwrap();
+    let lines = (1..=10).map(|period| period * period).sum::<u128>();
+    let bytes = lines * u128::from(u64::MAX);
+    let json = bench.output("compare @in @in --json");
+    assert!(
+        json.contains(&format!(r#"{{"a":{bytes},"b":{bytes},"#)),
+        "{json}"
+    );
+}

@@ -5,7 +5,18 @@
 use super::Comparison;
 use crate::sink::table::printable;
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::json;
+use uncore_core::analysis::Value;
+
+/// A count can exceed 64 bits, and `json!` panics on such a number.
+#[derive(Serialize)]
+struct Line {
+    a: Option<Value>,
+    b: Option<Value>,
+    #[serde(flatten)]
+    rest: serde_json::Value,
+}
 
 pub fn lines(comparison: &Comparison<'_>) -> Result<String> {
     let mut text = String::new();
@@ -13,12 +24,10 @@ pub fn lines(comparison: &Comparison<'_>) -> Result<String> {
         let [a, b] = pair.rows;
         let [others_a, others_b] = pair.others.map(|others| Some(others?.least));
         let parent = comparison.parent(&pair.name.scope);
-        let line = json!({
+        let rest = json!({
             "scope": pair.name.scope.to_string(),
             "metric": printable(&pair.name.metric),
             "unit": pair.name.unit,
-            "a": a.and_then(|row| row.value),
-            "b": b.and_then(|row| row.value),
             "change": pair.change(),
             "coverage_a": a.map(|row| row.coverage),
             "coverage_b": b.map(|row| row.coverage),
@@ -34,6 +43,11 @@ pub fn lines(comparison: &Comparison<'_>) -> Result<String> {
             "parent": parent.map(|scope| scope.to_string()),
             "beyond_limit": pair.is_beyond_limit,
         });
+        let line = Line {
+            a: a.and_then(|row| row.value),
+            b: b.and_then(|row| row.value),
+            rest,
+        };
         text += &(serde_json::to_string(&line)? + "\n");
     }
     Ok(text)
