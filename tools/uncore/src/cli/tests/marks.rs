@@ -95,8 +95,10 @@ fn verdicts_that_are_damaged_or_from_other_hardware_are_named_and_ignored() {
 fn fuzz_selftest_verdicts() {
     let bench = Bench::genoa();
     let topology = bench.host.topology().unwrap();
+    // Few changes outside its texts leave JSON whole.
+    let check = "Write: socket1 memory_write_bytes ".repeat(8);
     let failed = vec![
-        Failure::new("write_bytes", Some(1), "Write: socket1".into()),
+        Failure::new("write_bytes", Some(1), check),
         Failure::new(PEAK, None, String::new()),
     ];
     let seed = serde_json::to_string(&Verdicts::new(&topology, failed)).unwrap();
