@@ -7,14 +7,14 @@
 //! build of `scripts/fuzz`, libFuzzer drives the target. If `UNCORE_FUZZ_INPUT` names a file, the
 //! target takes only that.
 
-mod ledger;
 mod libfuzzer;
 mod mutation;
 pub mod recording;
+mod totals_check;
 
 pub use fastrand::Rng;
-pub use ledger::Ledger;
 pub use mutation::{mutate, number};
+pub use totals_check::TotalsCheck;
 
 use nix::sys::resource::{getrusage, UsageWho};
 use nix::sys::time::TimeValLike;

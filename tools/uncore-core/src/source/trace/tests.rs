@@ -6,7 +6,7 @@ use super::decoder::{kernel_list, Decoder};
 use crate::plan::EventList;
 use crate::source::{header, Entry, Header};
 use crate::{Intervals, Topology};
-use fuzzing::Ledger;
+use fuzzing::TotalsCheck;
 use mock_machine::Driver;
 use uncore_ring::record::{self, Body, Counter, Kind, Record, Request, Source};
 
@@ -110,23 +110,23 @@ fn is_whole(records: &[Record<'_>], mut decoder: Decoder, is_live: bool) -> bool
         Ok(Entry::Header(header)) => Intervals::pushed(header),
         _ => return false,
     };
-    let mut ledger = Ledger::default();
+    let mut check = TotalsCheck::default();
     for &record in later {
         let pushed = decoder
             .entry(record)
             .and_then(|entry| intervals.push(entry));
         match record.body {
             _ if pushed.is_err() => return false,
-            Body::Opened { .. } => ledger.open(record.lane),
-            Body::Sample { totals, .. } => ledger.sample(record.lane, totals),
+            Body::Opened { .. } => check.open(record.lane),
+            Body::Sample { totals, .. } => check.sample(record.lane, totals),
             _ => {}
         }
         while intervals.pull() {
             let measured = intervals.interval().measured.iter();
-            ledger.report(measured.map(|measured| measured.count));
+            check.report(measured.map(|measured| measured.count));
         }
         if intervals.is_complete() {
-            ledger.assert_balance();
+            check.assert_balance();
             return true;
         }
     }

@@ -6,7 +6,7 @@ mod seeds;
 
 use super::Bench;
 use anyhow::Result;
-use fuzzing::{recording, Ledger};
+use fuzzing::{recording, TotalsCheck};
 use seeds::Seed;
 use serde_json::Value;
 use std::fs;
@@ -79,14 +79,14 @@ fn intervals(recording: Result<Recording<Cursor<&[u8]>>>) -> Result<Vec<Seen>> {
 }
 
 /// Returns the file that this release writes for the entries of `file`, and notes their samples.
-fn rewritten(file: &[u8], ledger: &mut Ledger) -> Vec<u8> {
+fn rewritten(file: &[u8], check: &mut TotalsCheck) -> Vec<u8> {
     let mut recording = Recording::new(file).unwrap();
     let mut writer = Writer::new(Vec::new()).unwrap();
     while let Some(entry) = recording.next_entry().unwrap() {
         writer.write(&entry).unwrap();
         match entry {
-            Entry::Opened(stream, _) => ledger.open(stream),
-            Entry::Sample(sample) => ledger.sample(sample.stream, sample.counts),
+            Entry::Opened(stream, _) => check.open(stream),
+            Entry::Sample(sample) => check.sample(sample.stream, sample.counts),
             Entry::End => break,
             _ => {}
         }
@@ -101,12 +101,12 @@ fn is_readable(file: &[u8]) -> bool {
     let Ok(seen) = intervals(Recording::new(Cursor::new(file))) else {
         return false;
     };
-    let mut ledger = Ledger::default();
-    let copy = rewritten(file, &mut ledger);
+    let mut check = TotalsCheck::default();
+    let copy = rewritten(file, &mut check);
     assert_eq!(intervals(Recording::new(Cursor::new(&copy))).unwrap(), seen);
     let counts = seen.iter().flat_map(|interval| &interval.measured);
-    ledger.report(counts.map(|measured| measured.count));
-    ledger.assert_balance();
+    check.report(counts.map(|measured| measured.count));
+    check.assert_balance();
 
     let mut afresh = Intervals::new(Recording::new(file).unwrap()).unwrap();
     let summary = Summary::of(&mut afresh).unwrap();

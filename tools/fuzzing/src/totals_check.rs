@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 
 /// Sets the running totals that go into intervals against the counts that come out.
 #[derive(Default)]
-pub struct Ledger {
+pub struct TotalsCheck {
     /// Each stream's last sample.
     latest: BTreeMap<u32, Vec<u64>>,
     sampled: u128,
     reported: u128,
 }
 
-impl Ledger {
+impl TotalsCheck {
     /// Notes a new stream, whose first sample is its baseline.
     pub fn open(&mut self, stream: u32) {
         self.latest.remove(&stream);
