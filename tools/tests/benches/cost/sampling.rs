@@ -26,10 +26,16 @@ const TOP: &str = "sh -c 'TERM=linux uncore top -I 50ms -m memory_bandwidth,l3_m
 /// Returns the guest's instructions, on all CPUs, for each sample of `counters` that `command` takes.
 ///
 /// It looks at three stretches of the running command, and takes from each an idle one as long.
+/// They are long, because the kernel's own chores vary by a few hundred thousand instructions.
 /// Samples are told from the register reads, since no tool keeps quite to its interval.
 pub fn instructions(guest: &mut Guest, command: &str, counters: u64) -> Spread {
+    instructions_in(3.0, guest, command, counters)
+}
+
+/// Does the same with stretches of so many `seconds`, for a tool that is slow to emulate.
+fn instructions_in(seconds: f64, guest: &mut Guest, command: &str, counters: u64) -> Spread {
     let script = format!(
-        "stretches() {{ for _ in 1 2 3; do model stats; sleep 0.5; done; model stats; }}
+        "stretches() {{ for _ in 1 2 3; do model stats; sleep {seconds}; done; model stats; }}
          reads() {{ model stats | {{ read -r _ count; echo $count; }}; }}
          stretches; echo =; goal=$(($(reads) + 20 * {counters}))
          setsid {command} >/tmp/said 2>&1 &
@@ -69,7 +75,7 @@ fn clock_groups() -> String {
 
 /// Returns the instructions for each expiry of a `cpu-clock` event that has nowhere to write.
 fn empty_timer(guest: &mut Guest) -> Spread {
-    let stretches = "shell for _ in 1 2 3; do model stats; sleep 0.5; done >>/tmp/stats; model stats >>/tmp/stats";
+    let stretches = "shell for _ in 1 2 3; do model stats; sleep 3; done >>/tmp/stats; model stats >>/tmp/stats";
     guest.check(&format!(
         "{stretches}\nopen e 1 cpu=6 sample_period=1000000\n{stretches}"
     ));
@@ -80,7 +86,7 @@ fn empty_timer(guest: &mut Guest) -> Spread {
         .collect();
     changes[4..]
         .iter()
-        .map(|change| (change.instructions as f64 - idle.median) / 500.0)
+        .map(|change| (change.instructions as f64 - idle.median) / 3000.0)
         .collect()
 }
 
@@ -91,14 +97,14 @@ pub fn run() {
     // LIKWID goes first: it takes even a stopped counter's event code for a sign of use.
     peers.sh("modprobe msr");
     let likwid = "likwid-perfctr -g MEMREAD -c 0,4 -O -t 10ms sleep 1000";
-    let likwid = instructions(peers, likwid, 24);
+    let likwid = instructions_in(0.5, peers, likwid, 24);
     let perf = instructions(peers, &perf_stat(10), COUNTERS);
     let groups = instructions(peers, &clock_groups(), COUNTERS);
     let timer = instructions(peers, &format!("{RECORD} --source timer"), COUNTERS);
     let polled = ["off", "on"]
         .map(|mode| instructions(peers, &format!("{STAT} --threads {mode}"), COUNTERS));
     let batched = instructions(peers, STAT, COUNTERS);
-    let top = instructions(peers, TOP, COUNTERS);
+    let top = instructions_in(1.0, peers, TOP, COUNTERS);
     let perf_calls = peers.calls_in_an_interval(&perf_stat(100), "umask=1/");
 
     let ours = &mut crate::genoa(Driver::Rust).guest();

@@ -3,6 +3,7 @@
 //! What the commands cost that are left running, on the usual machine and on the largest.
 
 use crate::sampling::FLIGHT;
+use crate::spread::Spread;
 use std::time::Duration;
 use vm_tests::{Driver, Guest, Stats};
 
@@ -10,17 +11,17 @@ const TIMEOUT: Duration = Duration::from_secs(3600);
 const SCRAPE: &str = "sleep 0.2; wget -qO /dev/null 127.0.0.1:9857/metrics";
 
 struct Usage {
-    /// Those of the whole guest during the stretch.
+    /// Those of the whole guest during the stretch: the median of three.
     instructions: f64,
     /// The most memory that the command has held.
     peak_kib: u64,
 }
 
-/// Runs the shell text `stretch` while `command` runs.
+/// Runs the shell text `stretch` three times while `command` runs.
 fn beside(guest: &mut Guest, command: &str, stretch: &str) -> Usage {
     let script = format!(
         "{command} 2>/tmp/said </dev/tty1 >/dev/tty1 &
-         sleep 3; model stats; {stretch}; model stats
+         sleep 3; for _ in 1 2 3; do model stats; {stretch}; done; model stats
          grep VmHWM /proc/$!/status || cat /tmp/said; kill -KILL $!; wait; sleep 0.5"
     );
     let output = guest.run_within(&script, TIMEOUT);
@@ -28,8 +29,10 @@ fn beside(guest: &mut Guest, command: &str, stretch: &str) -> Usage {
         .text
         .split_once("VmHWM:")
         .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+    let changes = Stats::changes(&output.text).into_iter();
+    let instructions: Spread = changes.map(|change| change.instructions as f64).collect();
     Usage {
-        instructions: Stats::changes(&output.text)[0].instructions as f64,
+        instructions: instructions.median,
         peak_kib: peak_kib.expect(&output.text),
     }
 }
@@ -94,11 +97,11 @@ pub fn run() {
             let usage = beside(
                 guest,
                 &format!("env TERM=linux uncore {command}"),
-                "sleep 10",
+                "sleep 4",
             );
             row(
                 &format!("{name}, a second"),
-                usage.instructions / 10.0 - idle,
+                usage.instructions / 4.0 - idle,
                 usage.peak_kib,
             );
         }
