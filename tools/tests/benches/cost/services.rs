@@ -55,7 +55,9 @@ pub fn run() {
         };
         // The boot leaves work behind.
         guest.run_within("sleep 30", TIMEOUT);
-        let idle = beside(guest, "sleep 999", "sleep 60").instructions / 60.0;
+        // Each stretch also starts two programs, so each length needs an idle one of its own.
+        let [idle_minute, idle] =
+            ["sleep 60", "sleep 4"].map(|stretch| beside(guest, "sleep 999", stretch).instructions);
         for (name, command) in [
             ("export", "uncore export"),
             // As in the unit and the chart, which grant no CAP_BPF.
@@ -66,7 +68,7 @@ pub fn run() {
             ),
         ] {
             let minute = beside(guest, command, "sleep 60");
-            let instructions = minute.instructions - 60.0 * idle;
+            let instructions = minute.instructions - idle_minute;
             row(&format!("{name}, a minute"), instructions, minute.peak_kib);
         }
         // A refused connection costs the client about as much.
@@ -101,7 +103,7 @@ pub fn run() {
             );
             row(
                 &format!("{name}, a second"),
-                usage.instructions / 4.0 - idle,
+                (usage.instructions - idle) / 4.0,
                 usage.peak_kib,
             );
         }
