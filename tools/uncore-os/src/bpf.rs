@@ -20,6 +20,8 @@ const TEST_RUN_ON_CPU: u32 = 1;
 const MAP_TYPE_ARRAY: u32 = 2;
 const MAP_TYPE_PERF_EVENT_ARRAY: u32 = 4;
 
+const LOAD_ATTEMPTS: u32 = 10;
+
 /// What runs a program.
 #[derive(Clone, Copy)]
 pub enum ProgramType {
@@ -130,8 +132,17 @@ pub fn load(kind: ProgramType, instructions: &[u64]) -> io::Result<OwnedFd> {
         instructions.as_ptr() as u64,
         c"GPL".as_ptr() as u64,
     ];
-    // SAFETY: The addresses are those of that many instructions, and of a C string.
-    unsafe { create(PROG_LOAD, &mut attributes) }
+    let mut attempts = 1;
+    loop {
+        // SAFETY: The addresses are those of that many instructions, and of a C string.
+        match unsafe { create(PROG_LOAD, &mut attributes) } {
+            // The verifier gives up if a signal is pending, as one is when a suspend begins.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && attempts < LOAD_ATTEMPTS => {
+                attempts += 1;
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Runs a [`ProgramType::RawTracepoint`] on `cpu`, and returns its result. That takes Linux 5.10.
