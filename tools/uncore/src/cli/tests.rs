@@ -15,7 +15,6 @@ use super::{Cli, Command};
 use crate::run;
 use clap::Parser;
 use mock_machine::{Driver, MockMachine, Spec};
-use ratatui::prelude::{Buffer, Rect, Widget};
 use script::{ScriptedHost, OTHERS, PERIODS, READS, WRITES};
 use std::fs;
 use std::io::{Read, Write};
@@ -73,9 +72,7 @@ impl Bench {
         };
         let (mut monitor, mut screen) = arguments.live(&self.host).unwrap();
         run::to_end(&mut monitor, &mut screen).unwrap();
-        let mut buffer = Buffer::empty(Rect::new(0, 0, 120, 100));
-        (&mut screen.view).render(buffer.area, &mut buffer);
-        crate::sink::top::lines(&buffer).join("\n")
+        screen.view.lines(120, 100).join("\n")
     }
 
     /// Runs `uncore export` for as long as `client` does, which is given its address.

@@ -12,25 +12,22 @@ mod tests;
 
 use super::users::Order;
 use figures::Figures;
-use grid::Columns;
-use ratatui::layout::Flex;
-use ratatui::prelude::*;
-use sections::{Section, CACHE_METRICS, CACHE_WIDTH};
+use grid::{clip, most_columns, padding, Grid};
+use sections::{CACHE_METRICS, CACHE_WIDTH};
 use std::collections::BTreeMap;
 use std::time::Duration;
 use uncore_core::analysis::Evaluator;
 use uncore_core::catalogue::{metrics, Metric};
-use uncore_core::{Interval, Joiner, Label, Peak, Scope, Selection};
+use uncore_core::text::printable;
+use uncore_core::{Interval, Joiner, Label, Peak, Selection};
 use unicode_width::UnicodeWidthStr;
 
-const LEAST_WIDTH: u16 = 26;
-const LEAST_HEIGHT: u16 = 3;
+const LEAST_WIDTH: usize = 26;
+const LEAST_HEIGHT: usize = 3;
 /// Past this width, a further column is more use than longer bars.
 const AMPLE_WIDTH: usize = 60;
 /// The users get this many lines, even if the sections below them then need scrolling.
 const LEAST_FOR_USERS: usize = 10;
-/// More lines than any machine needs. It bounds the memory for a hostile recording.
-const MOST_LINES: usize = 4096;
 
 /// Returns whether `metric` is on the usual screen.
 pub fn has_place_for(metric: &Metric) -> bool {
@@ -51,8 +48,8 @@ pub fn without_repeats(mut selection: Selection) -> Selection {
     selection
 }
 
-fn height(sections: &[Section]) -> usize {
-    sections.iter().map(Section::height).sum()
+fn height(sections: &[Vec<String>]) -> usize {
+    sections.iter().map(Vec::len).sum()
 }
 
 /// Whether the figures are live, and how a replay stands.
@@ -146,7 +143,7 @@ impl View {
     /// Returns whether the latest interval has counters for `metric`.
     pub fn has(&self, metric: &str) -> bool {
         let of_tasks = || self.figures.users.iter().any(|row| *row.metric == *metric);
-        self.figures.named(&Scope::system(), metric).is_some() || of_tasks()
+        self.figures.of_system(metric).is_some() || of_tasks()
     }
 
     pub fn scroll(&mut self, lines: isize) {
@@ -163,7 +160,7 @@ impl View {
         self.folds_channels = !self.folds_channels;
     }
 
-    fn draw_title(&self, area: Rect, buffer: &mut Buffer) {
+    fn title(&self, width: usize) -> String {
         let state = match self.state {
             State::Live | State::Playing => "",
             State::Paused => "   paused",
@@ -187,18 +184,16 @@ impl View {
             (&short, " q quits"),
             (&short, ""),
         ];
-        let fits =
-            |(title, keys): &(&String, &str)| title.width() + keys.width() <= area.width.into();
+        let fits = |(title, keys): &(&String, &str)| title.width() + keys.width() <= width;
         let mut choices = choices.into_iter().skip((self.state == State::Live).into());
-        if let Some((title, keys)) = choices.find(fits) {
-            Line::from(title.as_str()).render(area, buffer);
-            Line::from(keys).right_aligned().render(area, buffer);
+        match choices.find(fits) {
+            Some((title, keys)) => format!("{title}{}{keys}", padding(title, width - keys.width())),
+            None => " ".repeat(width),
         }
-        buffer.set_style(area, Style::new().reversed());
     }
 
     /// Returns the sections that follow the users.
-    fn details(&self, width: usize, columns: usize) -> Vec<Section> {
+    fn details(&self) -> Vec<Grid<'_>> {
         let figures = &self.figures;
         let folded = if self.folds_channels {
             channels::folded(figures, &self.peak)
@@ -206,100 +201,75 @@ impl View {
             BTreeMap::new()
         };
         let usual = [
-            sections::sources(figures, width, columns),
-            channels::section(figures, &folded, width, columns),
-            sections::caches(figures, width, columns),
+            sections::sources(figures),
+            channels::section(figures, folded),
+            sections::caches(figures),
         ];
         let others = self.others.iter();
-        let others = others.map(|name| sections::metric(figures, name, width, columns));
+        let others = others.map(|name| sections::values(name, figures.parts()));
         usual.into_iter().chain(others).flatten().collect()
     }
 
     /// Returns all sections, with as few columns, and so as long bars, as fit in `room` lines.
-    fn sections(&self, width: usize, room: usize) -> Vec<Section> {
-        let most = Columns::most(width, CACHE_WIDTH);
-        let densest = self.details(width, most);
+    fn sections(&self, width: usize, room: usize) -> Vec<Vec<String>> {
+        let details = self.details();
+        let height_in = |columns| -> usize {
+            let heights = details.iter().map(|grid| grid.height(width, columns));
+            heights.sum()
+        };
+        let most = most_columns(width, CACHE_WIDTH);
         let mut sections = Vec::from_iter(sections::sockets(&self.figures, width));
         sections.extend(sections::nodes(&self.figures, width));
-        let spare = room.saturating_sub(height(&sections) + height(&densest));
+        let spare = room.saturating_sub(height(&sections) + height_in(most));
         sections.extend(match &self.why_no_users {
             Some(reason) => Some(sections::no_users(reason, width)),
             None => sections::users(&self.figures, self.order, width, spare.max(LEAST_FOR_USERS)),
         });
 
         let left = room.saturating_sub(height(&sections));
-        let mut layouts =
-            ((width / AMPLE_WIDTH).max(1)..most).map(|columns| self.details(width, columns));
-        let fitting = layouts.find(|details| height(details) <= left);
-        sections.extend(fitting.unwrap_or(densest));
+        let fitting = ((width / AMPLE_WIDTH).max(1)..most).find(|&count| height_in(count) <= left);
+        let columns = fitting.unwrap_or(most);
+        sections.extend(details.iter().map(|grid| grid.lines(width, columns)));
         sections
     }
 
-    /// Draws the whole body, which can be higher than `area`.
-    fn body(&self, area: Rect) -> Buffer {
-        let room = usize::from(area.height);
+    /// Returns the whole body, which can have more lines than there is `room` for.
+    fn body(&self, width: usize, room: usize) -> Vec<String> {
         if self.time.is_zero() {
-            let mut body = Buffer::empty(Rect::new(0, 0, area.width, area.height));
-            Line::from("Counting...").render(body.area, &mut body);
-            return body;
+            return vec!["Counting...".into()];
         }
-        let sections = self.sections(area.width.into(), room);
+        let sections = self.sections(width, room);
         let is_spaced = height(&sections) + sections.len() <= room + 1;
-        let lines = height(&sections).min(MOST_LINES).max(room);
-        let mut body = Buffer::empty(Rect::new(0, 0, area.width, lines as u16));
-        let heights = sections
-            .iter()
-            .map(|section| section.height().min(MOST_LINES) as u16);
-        let layout = Layout::vertical(heights)
-            .flex(Flex::Start)
-            .spacing(u16::from(is_spaced));
-        for (section, &area) in sections.iter().zip(layout.split(body.area).iter()) {
-            section.render(area, &mut body);
+        let mut lines = Vec::new();
+        for section in sections {
+            lines.extend((is_spaced && !lines.is_empty()).then(String::new));
+            lines.extend(section);
         }
-        body
+        lines
     }
-}
 
-impl Widget for &mut View {
-    fn render(self, area: Rect, buffer: &mut Buffer) {
-        if area.width < LEAST_WIDTH || area.height < LEAST_HEIGHT {
+    /// Returns the `height` lines of a screen. The first is the title, and none is over `width`.
+    pub fn lines(&mut self, width: usize, height: usize) -> Vec<String> {
+        if width < LEAST_WIDTH || height < LEAST_HEIGHT {
             // A clipped number would be a wrong one.
-            return Text::from(format!("Needs {LEAST_WIDTH}x{LEAST_HEIGHT}")).render(area, buffer);
+            let needs = format!("Needs {LEAST_WIDTH}x{LEAST_HEIGHT}");
+            let mut lines = vec![clip(&needs, width).into()];
+            lines.resize(height, String::new());
+            return lines;
         }
-        let line = Constraint::Length(1);
-        let [title, window, last] = Layout::vertical([line, Constraint::Fill(1), line]).areas(area);
-        self.draw_title(title, buffer);
-
-        let body = self.body(window);
-        let hidden = usize::from(body.area.height - window.height);
+        let room = height - 2;
+        let body = self.body(width, room);
+        let hidden = body.len().saturating_sub(room);
         self.scrolled = self.scrolled.min(hidden);
-        let cells = body
-            .content
-            .into_iter()
-            .skip(self.scrolled * usize::from(window.width));
-        for (position, cell) in window.positions().zip(cells) {
-            buffer[position] = cell;
-        }
+        let mut lines = Vec::with_capacity(height);
+        lines.push(self.title(width));
+        lines.extend(body.into_iter().skip(self.scrolled).take(room));
+        lines.resize(height - 1, String::new());
 
         let key = "- not measured   * scaled up   ~ estimate   ! has a gap";
         let more = (hidden > 0).then(|| format!("↑↓ {hidden} more   "));
-        let message = more.unwrap_or_default() + self.message.as_deref().unwrap_or(key);
-        Line::from(message).render(last, buffer);
+        let message = printable(self.message.as_deref().unwrap_or(key));
+        lines.push(clip(&(more.unwrap_or_default() + &message), width).into());
+        lines
     }
-}
-
-/// Returns the lines of a screen as text.
-pub fn lines(screen: &Buffer) -> Vec<String> {
-    let line = |row: Rect| {
-        let mut line = String::new();
-        let mut x = row.left();
-        while x < row.right() {
-            let symbol = screen[(x, row.y)].symbol();
-            line += symbol;
-            // A wide character covers the next cell too.
-            x = x.saturating_add(symbol.width().max(1) as u16);
-        }
-        line
-    };
-    screen.area.rows().map(line).collect()
 }

@@ -6,9 +6,7 @@ use super::Bench;
 use crate::cli::Command;
 use crate::run::host::Host;
 use crate::run::users::with_owners;
-use crate::sink::top;
 use mock_machine::{Driver, Spec};
-use ratatui::prelude::{Buffer, Rect, Widget};
 use std::time::Duration;
 use uncore_core::{Cgroup, Counter, Interval, Label, Measured, Plan, Process, Reads, TaskReads};
 use uncore_core::{Owner, Sockets};
@@ -108,9 +106,7 @@ fn first_screen(line: &str) -> String {
 
     let mut view = arguments.view(&plan);
     view.update(&interval, None);
-    let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));
-    (&mut view).render(buffer.area, &mut buffer);
-    let lines = top::lines(&buffer).into_iter();
+    let lines = view.lines(80, 24).into_iter();
     lines
         .map(|line| line.trim_end().to_owned() + "\n")
         .collect()

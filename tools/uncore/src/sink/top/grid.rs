@@ -2,76 +2,81 @@
 
 //! Cells in columns, under a rule with a heading.
 
-use ratatui::prelude::*;
-use ratatui::widgets::{Block, Borders, List};
+use unicode_truncate::UnicodeTruncateStr;
+use unicode_width::UnicodeWidthStr;
 
-/// The columns are filled downwards.
-pub struct Grid {
-    /// Parts that do not fit are left out, from the last.
+/// Returns as much of `text` as fits in `width`.
+pub fn clip(text: &str, width: usize) -> &str {
+    if text.len() <= width || text.width() <= width {
+        return text;
+    }
+    text.unicode_truncate(width).0
+}
+
+/// Returns the spaces that bring `text` to `width`.
+pub fn padding(text: &str, width: usize) -> String {
+    " ".repeat(width.saturating_sub(text.width()))
+}
+
+/// Returns a rule with as many of the first parts of `heading` as fit.
+pub fn rule(heading: &[String], width: usize) -> String {
+    let (mut line, mut left) = (String::new(), width);
+    for part in heading {
+        let Some(rest) = left.checked_sub(part.width() + 3) else {
+            break;
+        };
+        line.extend(["─ ", part, " "]);
+        left = rest;
+    }
+    line + &"─".repeat(left)
+}
+
+/// Returns how many columns of `least` characters fit in `width`.
+pub fn most_columns(width: usize, least: usize) -> usize {
+    ((width + 1) / (least + 1)).max(1)
+}
+
+pub struct Contents {
     pub heading: Vec<String>,
     pub cells: Vec<String>,
-    pub columns: Columns,
 }
 
-/// How a width is divided.
-#[derive(Clone, Copy)]
-pub struct Columns {
-    count: usize,
-    /// That of one cell, without the line beside it.
-    pub width: usize,
+/// The columns are filled downwards. Its height is known without its text, so trying a number of
+/// columns is cheap.
+pub struct Grid<'a> {
+    pub cells: usize,
+    /// The least width of a cell.
+    pub least: usize,
+    /// It is given the width of a cell.
+    pub write: Box<dyn Fn(usize) -> Contents + 'a>,
 }
 
-impl Columns {
-    /// Returns how many columns of `least` characters fit in `width`.
-    pub fn most(width: usize, least: usize) -> usize {
-        ((width + 1) / (least + 1)).max(1)
+impl Grid<'_> {
+    fn columns(&self, width: usize, most: usize) -> usize {
+        most.min(most_columns(width, self.least))
     }
 
-    /// Divides `width` into up to `count` columns of at least `least` characters.
-    pub fn divide(width: usize, count: usize, least: usize) -> Self {
-        let count = count.min(Self::most(width, least));
-        let width = (width + 1) / count - 1;
-        Self { count, width }
-    }
-}
-
-impl Grid {
-    fn rows(&self) -> usize {
-        self.cells.len().div_ceil(self.columns.count)
+    /// Returns how many lines it takes in up to `most` columns.
+    pub fn height(&self, width: usize, most: usize) -> usize {
+        self.cells.div_ceil(self.columns(width, most)) + 1
     }
 
-    pub fn height(&self) -> usize {
-        self.rows() + 1
-    }
-}
-
-impl Widget for &Grid {
-    fn render(self, area: Rect, buffer: &mut Buffer) {
-        let titles = self.heading.iter().scan(String::new(), |title, part| {
-            *title += &format!("─ {part} ");
-            Some(Line::from(title.clone()))
-        });
-        let title = titles
-            .take_while(|title| title.width() <= area.width.into())
-            .last();
-        let rule = Block::new()
-            .borders(Borders::TOP)
-            .title(title.unwrap_or_default());
-        let mut free = rule.inner(area);
-        rule.render(area, buffer);
-
-        for (index, cells) in self.cells.chunks(self.rows().max(1)).enumerate() {
-            let line = if index > 0 {
-                Borders::LEFT
-            } else {
-                Borders::NONE
-            };
-            let width = Constraint::Length(self.columns.width as u16 + u16::from(index > 0));
-            let [mut column, rest] = Layout::horizontal([width, Constraint::Fill(1)]).areas(free);
-            column.height = column.height.min(cells.len() as u16);
-            free = rest;
-            let list = List::new(cells.iter().map(String::as_str));
-            Widget::render(list.block(Block::new().borders(line)), column, buffer);
+    pub fn lines(&self, width: usize, most: usize) -> Vec<String> {
+        let cell_width = (width + 1) / self.columns(width, most) - 1;
+        let Contents { heading, cells } = (self.write)(cell_width);
+        let rows = self.height(width, most) - 1;
+        let mut lines = vec![rule(&heading, width)];
+        for row in 0..rows {
+            let mut line = String::new();
+            for (place, cell) in cells.iter().enumerate().skip(row).step_by(rows) {
+                let cell = clip(cell, cell_width);
+                line += cell;
+                if place + rows < cells.len() {
+                    line.extend([&padding(cell, cell_width), "│"]);
+                }
+            }
+            lines.push(line);
         }
+        lines
     }
 }

@@ -3,20 +3,19 @@
 //! Taking over the terminal, and giving it back.
 
 use crate::output;
-use crate::sink::top::{self, View};
+use crate::sink::top::View;
 use anyhow::{ensure, Context, Result};
+use crossterm::cursor::{Hide, MoveTo, Show};
+use crossterm::style::{Attribute, Print};
+use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{execute, queue};
 use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
-use ratatui::crossterm::cursor::Show;
-use ratatui::crossterm::execute;
-use ratatui::crossterm::terminal::{window_size, EnterAlternateScreen};
-use ratatui::prelude::{Buffer, Rect, Widget};
-use ratatui::{DefaultTerminal, TerminalOptions, Viewport};
 use signal_hook::consts::SIGWINCH;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
-use std::mem::ManuallyDrop;
+use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use unicode_width::UnicodeWidthStr;
 
 #[derive(Debug, PartialEq)]
 pub enum Key {
@@ -63,10 +62,45 @@ pub fn decode(mut typed: &[u8]) -> Vec<Key> {
     }
 }
 
+/// What a terminal shows, so that only the lines that change are sent to it.
+#[derive(Default)]
+struct Shown {
+    width: usize,
+    lines: Vec<String>,
+}
+
+impl Shown {
+    /// Returns what makes the terminal show `lines`, with the first in reverse video.
+    fn change_to(&mut self, width: usize, lines: Vec<String>) -> io::Result<Vec<u8>> {
+        let mut commands = Vec::new();
+        if (self.width, self.lines.len()) != (width, lines.len()) {
+            self.lines = vec![String::new(); lines.len()];
+            queue!(commands, Clear(ClearType::All))?;
+        }
+        for ((old, line), row) in self.lines.iter().zip(&lines).zip(0..) {
+            if old == line {
+                continue;
+            }
+            queue!(commands, MoveTo(0, row))?;
+            if row == 0 {
+                let (on, off) = (Attribute::Reverse, Attribute::Reset);
+                queue!(commands, Print(format_args!("{on}{line}{off}")))?;
+            } else {
+                queue!(commands, Print(line))?;
+            }
+            // After a full line, the cursor is still on its last character.
+            if line.len() < width || line.width() < width {
+                queue!(commands, Clear(ClearType::UntilNewLine))?;
+            }
+        }
+        *self = Self { width, lines };
+        Ok(commands)
+    }
+}
+
 /// The terminal in raw mode, on its alternate screen, until this is dropped.
 pub struct Terminal {
-    /// Its own `drop` panics after a hang-up.
-    screen: ManuallyDrop<DefaultTerminal>,
+    shown: Shown,
     keyboard: File,
     resized: UnixStream,
 }
@@ -90,14 +124,19 @@ impl Terminal {
         let (resized, waker) = UnixStream::pair()?;
         signal_hook::low_level::pipe::register(SIGWINCH, waker)?;
 
-        let viewport = Viewport::Fixed(Rect::ZERO);
-        let screen = ratatui::try_init_with_options(TerminalOptions { viewport });
+        terminal::enable_raw_mode().context("cannot set up the terminal")?;
         let terminal = Self {
-            screen: ManuallyDrop::new(screen.context("cannot set up the terminal")?),
+            shown: Shown::default(),
             keyboard,
             resized,
         };
-        execute!(io::stdout(), EnterAlternateScreen)?;
+        // A message on the alternate screen would vanish with it.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            restore();
+            report(panic);
+        }));
+        execute!(io::stdout(), EnterAlternateScreen, Hide)?;
         Ok(terminal)
     }
 
@@ -117,6 +156,8 @@ impl Terminal {
         let mut bytes = [0; 256];
         if resized {
             let _signals = self.resized.read(&mut bytes)?;
+            // The terminal may have cut its lines, even if it is back at its old size.
+            self.shown = Shown::default();
         }
         Ok(match typed.then(|| self.keyboard.read(&mut bytes)) {
             None => Vec::new(),
@@ -127,45 +168,65 @@ impl Terminal {
     }
 
     pub fn draw(&mut self, view: &mut View) -> Result<()> {
-        const FAILURE: &str = "cannot write to the terminal";
-        let area = area();
-        if self.screen.get_frame().area() != area {
-            self.screen.resize(area).context(FAILURE)?;
-        }
-        let drawn = self.screen.draw(|frame| frame.render_widget(view, area));
-        drawn.map(drop).context(FAILURE)
+        let (width, height) = size();
+        let commands = self.shown.change_to(width, view.lines(width, height))?;
+        let mut stdout = io::stdout().lock();
+        let written = stdout.write_all(&commands).and_then(|()| stdout.flush());
+        written.context("cannot write to the terminal")
     }
 
     /// Gives the terminal back, and prints `view` on its ordinary screen.
     pub fn leave_showing(self, view: &mut View) -> Result<()> {
         drop(self);
-        let mut screen = Buffer::empty(area());
-        view.render(screen.area, &mut screen);
-        let lines = top::lines(&screen);
+        let (width, height) = size();
+        let lines = view.lines(width, height);
         let text = Vec::from_iter(lines.iter().map(|line| line.trim_end())).join("\n");
         output::print(format!("{}\n", text.trim_end()))
     }
 }
 
-/// Returns the screen's size. A serial console does not know its own, so ratatui is not asked.
-fn area() -> Rect {
-    match window_size() {
-        Ok(size) if size.columns > 0 && size.rows > 0 => Rect::new(0, 0, size.columns, size.rows),
-        _ => Rect::new(0, 0, 80, 24),
+/// Returns the screen's width and height. A serial console does not know its own.
+fn size() -> (usize, usize) {
+    match terminal::window_size() {
+        Ok(size) if size.columns > 0 && size.rows > 0 => (size.columns.into(), size.rows.into()),
+        _ => (80, 24),
     }
+}
+
+fn restore() {
+    // After a hang-up these fail, and there is nothing left to restore.
+    let _ = terminal::disable_raw_mode();
+    let _ = execute!(io::stdout(), Show, LeaveAlternateScreen);
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        // After a hang-up these fail, and there is nothing left to restore.
-        let _ = execute!(io::stdout(), Show);
-        let _ = ratatui::try_restore();
+        // The hook has restored it, and doing so again would put the cursor above the message.
+        if !std::thread::panicking() {
+            restore();
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_changed_lines_are_sent_until_the_size_changes() {
+        let mut shown = Shown::default();
+        let mut send = |width, lines: [&str; 3]| {
+            let commands = shown.change_to(width, lines.map(Into::into).into());
+            String::from_utf8(commands.unwrap())
+                .unwrap()
+                .replace('\x1b', "^")
+        };
+        let all = "^[2J^[1;1H^[7mtop ^[0m^[2;1H██^[K";
+        assert_eq!(send(4, ["top ", "██", ""]), all);
+        assert_eq!(send(4, ["top ", "██", ""]), "");
+        assert_eq!(send(4, ["top ", "", "行列"]), "^[2;1H^[K^[3;1H行列");
+        assert_eq!(send(5, ["", "", "行列"]), "^[2J^[3;1H行列^[K");
+    }
 
     #[test]
     fn keys_are_decoded_and_others_ignored() {

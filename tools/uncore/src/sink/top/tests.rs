@@ -4,8 +4,7 @@
 
 use super::sections::prefixed;
 use super::*;
-use ratatui::{backend::TestBackend, Terminal};
-use uncore_core::{catalogue, Counter, Domain, Measured, Measures};
+use uncore_core::{catalogue, Counter, Domain, Measured, Measures, Scope};
 
 const SECOND: Duration = Duration::from_secs(1);
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -69,16 +68,6 @@ fn view(samples: &[Interval]) -> View {
     view
 }
 
-impl View {
-    fn screen(&mut self, width: usize, height: usize) -> Vec<String> {
-        let mut terminal = Terminal::new(TestBackend::new(width as u16, height as u16)).unwrap();
-        terminal
-            .draw(|frame| frame.render_widget(self, frame.area()))
-            .unwrap();
-        lines(terminal.backend().buffer())
-    }
-}
-
 /// Returns the words of the cell or line whose first word is `name`.
 fn cell(screen: &[String], name: &str) -> String {
     let cells = screen.iter().flat_map(|line| line.split('│'));
@@ -89,7 +78,7 @@ fn cell(screen: &[String], name: &str) -> String {
 
 #[test]
 fn a_large_server_with_uneven_channels_fits_80_by_24() {
-    let screen = view(&[server(0), server(2), server(1)]).screen(80, 24);
+    let screen = view(&[server(0), server(2), server(1)]).lines(80, 24);
     assert!(cell(&screen, "socket1").starts_with("333.0 GB/s 25.0% 222.0 GB/s 111.0 GB/s"));
     assert!(cell(&screen, "socket1").ends_with("105.0 ns _█▄"));
     assert_eq!(cell(&screen, "1.11"), "███▒▒ 36.0 GB/s");
@@ -107,20 +96,20 @@ fn only_the_channels_of_an_even_socket_are_folded() {
     }
     let has_channel = |screen: &[String], name| screen.iter().any(|line| line.starts_with(name));
     let mut even = view(&[sample.clone()]);
-    let screen = even.screen(80, 24);
+    let screen = even.lines(80, 24);
     assert!(screen
         .concat()
         .contains("─ Channels ─ socket0: 12 even ─ █"));
     assert!(!has_channel(&screen, "0.0 ") && has_channel(&screen, "1.0 "));
     even.toggle_channels();
-    assert!(has_channel(&even.screen(80, 24), "0.0 "));
+    assert!(has_channel(&even.lines(80, 24), "0.0 "));
 
     let idle = with(sample.clone(), channel(0, 3), |measured| measured.count = 0);
     let cut = with(sample, channel(0, 3), |measured| measured.gap = 1000);
     for sample in [idle, cut] {
-        assert!(has_channel(&view(&[sample]).screen(80, 24), "0.0 "));
+        assert!(has_channel(&view(&[sample]).lines(80, 24), "0.0 "));
     }
-    let quiet = view(&[server(0)]).screen(80, 24).concat();
+    let quiet = view(&[server(0)]).lines(80, 24).concat();
     assert!(quiet.contains("socket0: quiet ─ socket1: quiet"), "{quiet}");
 }
 
@@ -129,7 +118,7 @@ fn what_was_not_measured_is_never_zero() {
     let sample = with(server(1), channel(0, 0), |measured| measured.running = 0);
     let sample = with(sample, channel(0, 1), |measured| measured.count = 0);
     let sample = with(sample, cache(5), |measured| measured.running = 0);
-    let screen = view(&[sample]).screen(80, 24);
+    let screen = view(&[sample]).lines(80, 24);
     assert_eq!(cell(&screen, "0.0"), "-");
     assert_eq!(cell(&screen, "0.1"), "0 B/s");
     assert_eq!(cell(&screen, "5"), "- - -");
@@ -143,7 +132,7 @@ fn scaled_values_and_gaps_are_marked() {
     let sample = with(sample, channel(1, 0), |measured| {
         *measured = Measured::nothing(SECOND);
     });
-    let screen = view(&[server(1), sample]).screen(80, 24);
+    let screen = view(&[server(1), sample]).lines(80, 24);
     assert_eq!(cell(&screen, "0.0"), "█ 3.0 GB/s*");
     assert_eq!(cell(&screen, "5"), "6%* 12M* 105*");
     assert_eq!(cell(&screen, "1.0"), "-!");
@@ -159,7 +148,7 @@ fn no_size_clips_a_figure_or_hides_one_from_scrolling() {
             let mut seen = Vec::new();
             let page = height.saturating_sub(2);
             for _ in 0..64_usize.checked_div(page).unwrap_or(0) + 1 {
-                let screen = view.screen(width, height);
+                let screen = view.lines(width, height);
                 assert_eq!(screen.len(), height);
                 assert!(screen.iter().all(|line| line.width() <= width));
                 seen.extend(screen.into_iter().take(height.saturating_sub(1)));
@@ -189,19 +178,22 @@ fn a_metric_that_is_chosen_shows_for_each_scope() {
     ];
     let mut view = View::new(&Selection::new(metrics.into(), Vec::new()), &[], SECOND);
     view.update(&server(1), None);
-    let screen = view.screen(80, 40);
+    let screen = view.lines(80, 40);
     assert_eq!(cell(&screen, "channel1.11"), "12.0 GB");
     assert!(screen.concat().contains("─ memory_bus_utilisation ─"));
     assert!(!screen.concat().contains("Channels"), "{screen:#?}");
 }
 
 #[test]
-fn a_line_with_a_wide_name_is_as_wide_as_the_screen() {
-    let mut view = view(&[]);
-    view.update(&server(1), Some("marker: 行列 cafe\u{301}".into()));
-    let screen = view.screen(80, 24);
-    assert_eq!(screen[23].trim_end(), "marker: 行列 cafe\u{301}");
-    assert_eq!(screen[23].width(), 80);
+fn a_message_is_cut_by_its_width_and_cannot_drive_the_terminal() {
+    let last_line = |message: &str| {
+        let mut view = view(&[]);
+        view.update(&server(1), Some(message.into()));
+        view.lines(80, 24).remove(23)
+    };
+    assert_eq!(last_line("行列 cafe\u{301}"), "行列 cafe\u{301}");
+    assert_eq!(last_line(&"行".repeat(41)), "行".repeat(40));
+    assert_eq!(last_line("a\x1b[2J\n"), r"a\u{1b}[2J\n");
 }
 
 #[test]
@@ -210,7 +202,7 @@ fn a_replay_shows_how_it_stands_and_forgets_what_it_rewinds() {
     view.forget(2);
     view.update(&server(1), Some("marker: here".into()));
     view.state = State::Paused;
-    let screen = view.screen(80, 24);
+    let screen = view.lines(80, 24);
     assert!(screen[0].contains("paused") && screen[0].contains("←→ seek"));
     assert!(cell(&screen, "socket1").ends_with(" _█"), "{screen:#?}");
     assert_eq!(cell(&screen, "marker:"), "here");
