@@ -2,6 +2,7 @@
 
 //! Following one trigger through the intervals.
 
+use crate::output::say;
 use crate::parse::condition::Trigger;
 use crate::parse::nanoseconds;
 use crate::sink::table;
@@ -57,6 +58,8 @@ pub struct Watch {
     /// Since when it has held, and whether it has fired since.
     since: Option<u64>,
     has_fired: bool,
+    /// The length of the first join of several intervals.
+    first_join: Option<Duration>,
 }
 
 impl Watch {
@@ -70,6 +73,7 @@ impl Watch {
             rows: 0,
             since: None,
             has_fired: false,
+            first_join: None,
         }
     }
 
@@ -91,6 +95,14 @@ impl Watch {
     /// to, and the evidence.
     pub fn add(&mut self, latest: &Interval) -> Option<(u64, String)> {
         let interval = self.joiner.add(latest)?;
+        if self.first_join.is_none() && interval.span() > latest.span() {
+            say(format_args!(
+                "the events of {} take turns, so its trigger sees means over about {:.0?}, and can miss \
+                 a shorter burst",
+                self.trigger.subject.metric,
+                self.first_join.insert(interval.span())
+            ));
+        }
         let rows = self.evaluator.rows(interval);
         if self.rows != rows.len() {
             self.rows = rows.len();
