@@ -132,17 +132,19 @@ pub fn load(kind: ProgramType, instructions: &[u64]) -> io::Result<OwnedFd> {
         instructions.as_ptr() as u64,
         c"GPL".as_ptr() as u64,
     ];
-    let mut attempts = 1;
-    loop {
-        // SAFETY: The addresses are those of that many instructions, and of a C string.
-        match unsafe { create(PROG_LOAD, &mut attributes) } {
-            // The verifier gives up if a signal is pending, as one is when a suspend begins.
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock && attempts < LOAD_ATTEMPTS => {
-                attempts += 1;
-            }
+    // SAFETY: The addresses are those of that many instructions, and of a C string.
+    despite_signals(|| unsafe { create(PROG_LOAD, &mut attributes) })
+}
+
+/// The verifier gives up if a signal is pending, as one is when a suspend begins.
+fn despite_signals<T>(mut load: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for _ in 1..LOAD_ATTEMPTS {
+        match load() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             outcome => return outcome,
         }
     }
+    load()
 }
 
 /// Runs a [`ProgramType::RawTracepoint`] on `cpu`, and returns its result. That takes Linux 5.10.
@@ -153,4 +155,21 @@ pub fn run_on(program: &OwnedFd, cpu: usize) -> io::Result<u32> {
     // SAFETY: The attributes hold no address.
     unsafe { bpf(PROG_TEST_RUN, &mut attributes) }?;
     Ok((attributes[0] >> 32) as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_load_that_a_signal_has_stopped_is_tried_again() {
+        let outcome = |errors: &[i32]| {
+            let mut errors = errors.iter().copied().map(io::Error::from_raw_os_error);
+            let loaded = despite_signals(|| errors.next().map_or(Ok(()), Err));
+            loaded.err().and_then(|error| error.raw_os_error())
+        };
+        assert_eq!(outcome(&[libc::EAGAIN; 9]), None);
+        assert_eq!(outcome(&[libc::EAGAIN; 10]), Some(libc::EAGAIN));
+        assert_eq!(outcome(&[libc::EAGAIN, libc::EPERM]), Some(libc::EPERM));
+    }
 }
