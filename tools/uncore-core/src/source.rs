@@ -28,7 +28,7 @@ pub use poll::Poll;
 pub use recording::Recording;
 pub use rounds::{Phase, RoundCounts, Rounds};
 pub use sampled::Sampled;
-pub use tasks::Tasks;
+pub use tasks::{FoundCgroups, Tasks};
 pub use timer::Timer;
 pub use trace::Trace;
 pub use work::WorkEvents;

@@ -17,6 +17,8 @@ mod resctrl;
 mod tests;
 mod work;
 
+pub use owners::FoundCgroups;
+
 pub(crate) use family::Follower;
 
 use crate::catalogue::work::Pair;
@@ -265,29 +267,19 @@ impl Tasks {
         }
     }
 
-    /// Returns the path of the cgroup that a user calls `text`, or the scope of such an owner as
-    /// `pod:shop/db-0`, for [`TaskReads::within`]. It says why if there is none.
-    pub fn find_cgroup(text: &str) -> Result<String> {
-        Ok(Self::find(text)?.scope)
-    }
-
-    /// Returns the paths of the outermost cgroups that the same has now.
-    pub fn find_cgroups(text: &str) -> Result<Vec<String>> {
-        Ok(Self::find(text)?.paths)
-    }
-
-    /// Returns where the root of those paths is mounted, if it is.
+    /// Returns where the root of the cgroups is mounted, if it is.
     pub fn cgroup_root() -> Option<PathBuf> {
         cgroups::root()
     }
 
-    fn find(text: &str) -> Result<owners::Found> {
+    /// Finds the cgroup or the owner that a user calls `text`, or says why there is none.
+    pub fn find_cgroups(text: &str) -> Result<FoundCgroups> {
         let (top, paths) = cgroups::paths()?;
         if let Some(found) = Owners::default().find(text, &paths)? {
             return Ok(found);
         }
         let path = cgroups::find_among(text, &top, &paths)?;
-        Ok(owners::Found {
+        Ok(FoundCgroups {
             scope: path.clone(),
             paths: vec![path],
         })

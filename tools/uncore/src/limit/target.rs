@@ -4,7 +4,7 @@
 
 use anyhow::{ensure, Context, Result};
 use std::path::{Path, PathBuf};
-use uncore_core::source::Tasks;
+use uncore_core::source::{FoundCgroups, Tasks};
 use uncore_os::cgroup::{self, Threads};
 use uncore_os::resctrl::Purpose;
 
@@ -13,11 +13,8 @@ pub trait Cgroups {
     /// Returns where their root is mounted.
     fn top(&self) -> Option<PathBuf>;
 
-    /// Returns the path or the owner that a user means by `text`, or says why there is none.
-    fn scope(&self, text: &str) -> Result<String>;
-
-    /// Returns the paths that the same has now.
-    fn find(&self, text: &str) -> Result<Vec<String>>;
+    /// Returns what a user means by `text`, or says why there is none.
+    fn find(&self, text: &str) -> Result<FoundCgroups>;
 }
 
 /// Those of the machine that we run on.
@@ -28,11 +25,7 @@ impl Cgroups for HostCgroups {
         Tasks::cgroup_root()
     }
 
-    fn scope(&self, text: &str) -> Result<String> {
-        Tasks::find_cgroup(text)
-    }
-
-    fn find(&self, text: &str) -> Result<Vec<String>> {
+    fn find(&self, text: &str) -> Result<FoundCgroups> {
         Tasks::find_cgroups(text)
     }
 }
@@ -46,8 +39,7 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     /// Finds what a user calls `text`.
     pub fn find(text: &str, cgroups: &'a dyn Cgroups) -> Result<Self> {
-        let scope = cgroups.scope(text)?;
-        let paths = cgroups.find(text)?;
+        let FoundCgroups { scope, paths } = cgroups.find(text)?;
         ensure!(
             paths.iter().all(|path| path != "/"),
             "the root cgroup holds every process, so a cap would slow the victims too; name one \
@@ -80,7 +72,8 @@ impl<'a> Target<'a> {
         if self.name.starts_with('/') {
             return vec![self.name.clone()];
         }
-        self.cgroups.find(&self.name).unwrap_or_default()
+        let found = self.cgroups.find(&self.name);
+        found.map(|found| found.paths).unwrap_or_default()
     }
 
     fn directories(&self) -> Vec<PathBuf> {

@@ -12,6 +12,7 @@ use mock_machine::{Driver, MockMachine, MockResctrl};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use uncore_core::source::FoundCgroups;
 use uncore_os::resctrl::{Kernel, Resctrl, System};
 
 const BATCH: &str = "uncore-limit-+batch";
@@ -28,21 +29,16 @@ impl Cgroups for Bench {
         Some(self.kernel.cgroups())
     }
 
-    fn scope(&self, text: &str) -> Result<String> {
-        let mut paths = self.find(text)?;
-        Ok(paths
-            .pop()
-            .filter(|_| paths.is_empty())
-            .unwrap_or(text.into()))
-    }
-
-    fn find(&self, text: &str) -> Result<Vec<String>> {
+    fn find(&self, text: &str) -> Result<FoundCgroups> {
         if text == "job:7" {
-            return Ok(vec!["/batch/etl".into(), "/web".into()]);
+            let (scope, paths) = (text.into(), vec!["/batch/etl".into(), "/web".into()]);
+            return Ok(FoundCgroups { scope, paths });
         }
         let paths = ["/", "/batch/"].map(|above| format!("{above}{}", text.trim_matches('/')));
         let exists = |path: &String| self.kernel.cgroups().join(&path[1..]).is_dir();
-        Ok(vec![paths.into_iter().find(exists).context("no cgroup")?])
+        let scope = paths.into_iter().find(exists).context("no cgroup")?;
+        let paths = vec![scope.clone()];
+        Ok(FoundCgroups { scope, paths })
     }
 }
 

@@ -176,7 +176,7 @@ impl Owners {
 
     /// Returns the owner that a user calls `text`, such as `pod:shop/db-0`, among the cgroups at
     /// `paths`. Returns `None` if `text` does not start with a kind of owner.
-    pub(crate) fn find(&mut self, text: &str, paths: &[String]) -> Result<Option<Found>> {
+    pub(crate) fn find(&mut self, text: &str, paths: &[String]) -> Result<Option<FoundCgroups>> {
         let (kind, wanted) = text.split_once(':').unwrap_or_default();
         let Some(kind) = Owner::kind_named(&kind.trim().to_ascii_lowercase()) else {
             return Ok(None);
@@ -222,7 +222,7 @@ impl Owners {
             let mut above = Path::new(path).ancestors().skip(1);
             !above.any(|above| paths.iter().any(|other| Path::new(other) == above))
         };
-        Ok(Some(Found {
+        Ok(Some(FoundCgroups {
             scope: format!("{kind}:{name}"),
             paths: paths
                 .iter()
@@ -234,13 +234,13 @@ impl Owners {
     }
 }
 
-/// An owner that a user has asked for.
+/// A cgroup or an owner that a user has asked for.
 #[derive(Debug)]
-pub(crate) struct Found {
-    /// Its name in output.
-    pub(crate) scope: String,
+pub struct FoundCgroups {
+    /// Its path, or such a scope as `pod:shop/db-0`, for [`TaskReads::within`](crate::TaskReads::within).
+    pub scope: String,
     /// Its cgroups that are below no other of its cgroups.
-    pub(crate) paths: Vec<String>,
+    pub paths: Vec<String>,
 }
 
 #[cfg(test)]

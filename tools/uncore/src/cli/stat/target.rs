@@ -47,8 +47,9 @@ impl Options {
         } else if !self.cgroup.is_empty() {
             let mut cgroups = Cgroups::default();
             for text in &self.cgroup {
-                cgroups.names.push(Tasks::find_cgroup(text)?);
-                cgroups.paths.extend(Tasks::find_cgroups(text)?);
+                let found = Tasks::find_cgroups(text)?;
+                cgroups.names.push(found.scope);
+                cgroups.paths.extend(found.paths);
             }
             Target::Cgroups(cgroups)
         } else if has_command {
