@@ -63,6 +63,17 @@ pub fn open_error(error: io::Error, pmu: &str) -> anyhow::Error {
     }
 }
 
+/// Reads `event` into `room`, and returns the words that it gave. The crate's own reading costs more
+/// than the kernel's part of it.
+#[inline]
+pub fn read_words<'a>(event: &Counter, room: &'a mut [u64]) -> io::Result<&'a [u64]> {
+    // SAFETY: The bytes are those of `room`, which is borrowed meanwhile and can hold any bits.
+    let bytes =
+        unsafe { std::slice::from_raw_parts_mut(room.as_mut_ptr().cast(), size_of_val(room)) };
+    let length = nix::unistd::read(descriptor(event), bytes)?;
+    Ok(&room[..length / size_of::<u64>()])
+}
+
 /// Borrows an event's descriptor, which the crate gives only as a number.
 pub fn descriptor(event: &perf_event::Counter) -> BorrowedFd<'_> {
     // SAFETY: The descriptor is open for as long as `event` lives.

@@ -17,7 +17,7 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 use uncore_hw::baseline::UNKNOWN;
-use uncore_os::perf::{builder, descriptor, open_error};
+use uncore_os::perf::{builder, open_error, read_words};
 use uncore_os::workers::OnCpu;
 
 /// A group's counts, and its leader's times.
@@ -57,7 +57,7 @@ pub(crate) struct Group {
     level: Level,
     is_pinned: bool,
     /// Room for what the kernel gives and for a reading, so that reading allocates nothing.
-    buffer: Vec<[u8; 8]>,
+    buffer: Vec<u64>,
     spare: Reading,
     refused: bool,
     /// A BPF map has its events, and keeps them open for a while after we have closed them.
@@ -83,7 +83,7 @@ impl Group {
             can_stick: topology.trust.lets_counters_stick(&instance.pmu),
             level: Level::default(),
             is_pinned: topology.pins(instance.pmu.block),
-            buffer: vec![[0; 8]; 3 + 2 * counters.len()],
+            buffer: vec![0; 3 + 2 * counters.len()],
             spare: Reading::default(),
             instance,
             measured: vec![Measured::default(); counters.len()],
@@ -311,27 +311,23 @@ impl Group {
     /// Returns `None` if the events are pinned, and older pinned ones have taken their counters.
     ///
     /// perf breaks up a group whose CPU leaves; the members then have to be read one by one.
-    /// The crate's own reading of a group costs more than the kernel's part of it.
     fn reading(&mut self) -> Result<Option<Reading>> {
         let mut reading = std::mem::take(&mut self.spare);
         reading.counts.clear();
         while let Some(event) = self.events.get(reading.counts.len()) {
-            let length = nix::unistd::read(descriptor(event), self.buffer.as_flattened_mut());
-            let length =
-                length.with_context(|| format!("cannot read {}", self.instance.pmu.name))?;
-            if length == 0 {
-                return Ok(None);
-            }
-            let [_, enabled, running, ref counts @ ..] = self.buffer[..length / 8] else {
-                bail!("{} gave a short reading", self.instance.pmu.name);
-            };
+            let name = &self.instance.pmu.name;
+            let words = read_words(event, &mut self.buffer);
+            let (enabled, running, counts) =
+                match words.with_context(|| format!("cannot read {name}"))? {
+                    [] => return Ok(None),
+                    [_, enabled, running, counts @ ..] => (*enabled, *running, counts),
+                    _ => bail!("{name} gave a short reading"),
+                };
             if reading.counts.is_empty() {
-                reading.enabled = u64::from_ne_bytes(enabled);
-                reading.running = u64::from_ne_bytes(running);
+                reading.enabled = enabled;
+                reading.running = running;
             }
-            reading
-                .counts
-                .extend(counts.iter().step_by(2).copied().map(u64::from_ne_bytes));
+            reading.counts.extend(counts.iter().step_by(2));
         }
         Ok(Some(reading))
     }

@@ -3,6 +3,7 @@
 //! Reading perf events with system calls, through hotplug. It works on any kernel.
 
 mod batch;
+mod moves;
 
 use super::group::{self, saturation, Group, Groups};
 use super::header::now;
@@ -12,7 +13,7 @@ use crate::entry::measured::Measured;
 use crate::entry::notice::Notice;
 use crate::entry::task_reads::TaskReads;
 use crate::entry::{Entry, Header, Sample, Source};
-use crate::machine::topology::{Instance, Topology};
+use crate::machine::topology::Topology;
 use crate::plan::{Delivery, EventList, Plan, Selection};
 use anyhow::{ensure, Result};
 use batch::Batch;
@@ -31,8 +32,6 @@ const READ_TASKS_UNASKED: u64 = 20_000_000_000;
 
 /// The least time between looks for new domains, while the known ones are in place.
 const LIST_CPUS_EVERY: u64 = 50_000_000;
-
-static NO_CPUS: Cpus = Cpus::new();
 
 /// The stream that marks the readings of a machine with no uncore counters. It has none itself.
 const CLOCK: u32 = u32::MAX;
@@ -132,7 +131,7 @@ impl Poll {
             workers: Workers::new(plan.mode.unwrap_or_default()),
             groups: Vec::new(),
             batch: None,
-            // Loading the programs costs about as much as ten readings save.
+            // Totals are read too seldom to repay loading the programs.
             wants_batch: plan.mode.is_none()
                 && plan.delivery != Delivery::Totals
                 && bpf::is_within_reach(),
@@ -257,7 +256,14 @@ impl Poll {
         let are_in_place = self.read_groups(span, &mut notices)?;
         self.read_tasks(time)?;
         let have_cpus_changed = self.have_cpus_changed(time, are_in_place)?;
-        let has_moved = (!are_in_place || have_cpus_changed) && self.note_moves(span, &mut notices);
+        let has_moved = (!are_in_place || have_cpus_changed)
+            && moves::note(
+                &mut self.groups,
+                &self.topology,
+                &mut self.lists,
+                span,
+                &mut notices,
+            );
         group::withhold_restarted(&mut self.groups);
         self.note_refresh(time);
         let unread = Duration::from_nanos(std::mem::take(&mut self.longest_unread));
@@ -357,57 +363,6 @@ impl Poll {
         self.read()?;
         self.pending.push_back(Pending::End);
         Ok(())
-    }
-
-    /// Flags the time for which the C driver has stopped events to move them to another CPU, and
-    /// withholds the counts that it may have spoilt. Returns whether it has moved any.
-    fn note_moves(&mut self, span: Duration, notices: &mut BTreeSet<Notice>) -> bool {
-        if !self.topology.trust.pauses_on_move() {
-            return false;
-        }
-        // A node's first controller moves before its others.
-        let place = |group: &Group| (group.instance.domain, group.jumps_on_restart);
-        let mut moved = BTreeSet::new();
-        let mut previous = None;
-        let mut owners = (None, &NO_CPUS);
-        for group in self.groups.iter().filter(|group| !group.is_waiting()) {
-            let Instance { pmu, cpu, .. } = &group.instance;
-            if previous.replace(place(group)) == Some(place(group)) {
-                continue;
-            }
-            if owners.0 != Some(pmu.id) {
-                let read = self.lists.read(&pmu.directory, "cpumask");
-                owners = (Some(pmu.id), read.unwrap_or(&NO_CPUS));
-            }
-            if !owners.1.contains(cpu) {
-                // Reading this file waits until the CPU has gone, and all its events have moved.
-                let online = format!("devices/system/cpu/cpu{cpu}/online");
-                let _ = std::fs::read(self.topology.sysfs.join(online));
-                moved.insert(place(group));
-            }
-        }
-        if moved.is_empty() {
-            return false;
-        }
-
-        let has_moved =
-            |group: &&mut Box<Group>| !group.is_waiting() && moved.contains(&place(group));
-        for group in self.groups.iter_mut().filter(has_moved) {
-            let socket = group.instance.domain.socket();
-            if group.jumps_on_restart {
-                notices.insert(Notice::Moved(socket));
-                group.measured.fill(Measured::nothing(span));
-                group.close();
-                continue;
-            }
-            notices.insert(Notice::Paused(socket));
-            for measured in &mut group.measured {
-                // The clocks' jitter can hide a short stop.
-                let stopped = (span.as_nanos() as u64).saturating_sub(measured.enabled);
-                measured.gap = measured.gap.max(stopped).max(1);
-            }
-        }
-        true
     }
 
     /// Brings the groups into line with the machine, and starts those that are closed.

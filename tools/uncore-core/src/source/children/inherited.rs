@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use std::io;
 use uncore_hw::part::Part;
 use uncore_os::kvm::may_include_guests;
-use uncore_os::perf::{descriptor, reserve_descriptors};
+use uncore_os::perf::{read_words, reserve_descriptors};
 use uncore_os::process::threads_below;
 
 /// How often attaching starts again because the program has made a thread meanwhile.
@@ -134,29 +134,24 @@ struct Thread {
     groups: Vec<Vec<Counter>>,
 }
 
-/// The crate's own reading costs more than the kernel's part of it.
-fn read_total(event: &mut Counter) -> Result<Measured> {
-    let mut words = [[0; 8]; 4];
-    let length = nix::unistd::read(descriptor(event), words.as_flattened_mut());
-    let [count, enabled, running, ..] = words[..length.context("cannot read the core PMU")? / 8]
-    else {
+fn read_total(event: &Counter) -> Result<Measured> {
+    let mut room = [0; 4];
+    let words = read_words(event, &mut room).context("cannot read the core PMU")?;
+    let &[count, enabled, running, ..] = words else {
         bail!("the core PMU gave a short reading");
     };
     Ok(Measured {
-        count: u64::from_ne_bytes(count),
-        enabled: u64::from_ne_bytes(enabled),
-        running: u64::from_ne_bytes(running),
+        count,
+        enabled,
+        running,
         gap: 0,
     })
 }
 
 impl Thread {
     /// Returns the totals of its fills, and then those of its groups' events.
-    fn read(&mut self) -> Result<Vec<Measured>> {
-        let events = self
-            .fills
-            .iter_mut()
-            .chain(self.groups.iter_mut().flatten());
+    fn read(&self) -> Result<Vec<Measured>> {
+        let events = self.fills.iter().chain(self.groups.iter().flatten());
         events.map(read_total).collect()
     }
 }

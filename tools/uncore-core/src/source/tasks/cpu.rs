@@ -7,7 +7,7 @@
 //! perf would stop with it if it were throttled. It is never disabled, only slowed, because enabling
 //! an event restarts the uncore's events on that CPU.
 
-use super::records::{words, Decoder, RecordBatch};
+use super::records::{Decoder, RecordBatch};
 use super::work::{Samplers, WorkDecoder};
 use crate::source::fills::{fill_error, Fills};
 use crate::source::work::{placeholder, WorkEvents};
@@ -71,9 +71,9 @@ fn share_ring(event: &Counter, sampler: &Sampler) -> io::Result<()> {
 
 /// Returns the words of a reading of the group of `leader`.
 fn read_group(leader: &Counter) -> Result<Vec<u64>> {
-    let mut bytes = [0; 8 * MOST_WORDS];
-    let length = nix::unistd::read(perf::descriptor(leader), &mut bytes);
-    Ok(words(&bytes[..length.context("cannot read the core PMU")?]).collect())
+    let mut room = [0; MOST_WORDS];
+    let words = perf::read_words(leader, &mut room).context("cannot read the core PMU")?;
+    Ok(words.into())
 }
 
 /// Returns whether samples can have their task's cgroup, which takes Linux 5.7 and its controller.
