@@ -50,7 +50,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "format")]
     perfetto: bool,
 
-    /// Keep a Perfetto trace within this size, by joining intervals around their peaks
+    /// Keep a Perfetto trace within this size, by joining intervals around their peaks, unless the input is a pipe
     #[arg(
         long,
         value_name = "SIZE",
