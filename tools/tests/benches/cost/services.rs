@@ -8,6 +8,8 @@ use std::time::Duration;
 use vm_tests::{Driver, Guest, Stats};
 
 const TIMEOUT: Duration = Duration::from_secs(3600);
+/// The kernel's own work differs from one minute to the next by a third of what the exporter costs.
+const MINUTES: u32 = 5;
 const SCRAPE: &str = "sleep 0.2; wget -qO /dev/null 127.0.0.1:9857/metrics";
 
 struct Usage {
@@ -56,8 +58,9 @@ pub fn run() {
         // The boot leaves work behind.
         guest.run_within("sleep 30", TIMEOUT);
         // Each stretch also starts two programs, so each length needs an idle one of its own.
-        let [idle_minute, idle] =
-            ["sleep 60", "sleep 4"].map(|stretch| beside(guest, "sleep 999", stretch).instructions);
+        let minutes = &format!("sleep {}", 60 * MINUTES);
+        let [idle_minutes, idle] =
+            [minutes, "sleep 4"].map(|stretch| beside(guest, "sleep 999", stretch).instructions);
         for (name, command) in [
             ("export", "uncore export"),
             // As in the unit and the chart, which grant no CAP_BPF.
@@ -67,9 +70,9 @@ pub fn run() {
                 "uncore export --threads --per pod,namespace",
             ),
         ] {
-            let minute = beside(guest, command, "sleep 60");
-            let instructions = minute.instructions - idle_minute;
-            row(&format!("{name}, a minute"), instructions, minute.peak_kib);
+            let usage = beside(guest, command, minutes);
+            let instructions = (usage.instructions - idle_minutes) / f64::from(MINUTES);
+            row(&format!("{name}, a minute"), instructions, usage.peak_kib);
         }
         // A refused connection costs the client about as much.
         let client = beside(
