@@ -37,6 +37,11 @@ pub trait Source {
     /// Returns the next entry, or `None` if there is none for now. It does not wait.
     fn next_entry(&mut self) -> Result<Option<Entry<'_>>>;
 
+    /// Returns whether the next entry is known to be a sample, which a reader may then take early.
+    fn has_sample_next(&self) -> bool {
+        false
+    }
+
     /// Returns whether more entries can follow a `None`.
     fn is_live(&self) -> bool;
 

@@ -145,7 +145,7 @@ impl SummaryBuilder {
     }
 
     /// Does the same for the rest of `intervals`, which then serve [`SummaryBuilder::add_current`]
-    /// alone. That is about twice as fast.
+    /// alone. That is much faster.
     pub fn for_rest_of(intervals: &mut Intervals<impl Source>, per: &[Label]) -> Self {
         intervals.join_steady(Saturation::STRETCH);
         Self::naming(intervals.header(), per)

@@ -164,8 +164,10 @@ impl TrafficMeter {
                 run.add(sum.count, sum.enabled, traffic);
             });
         }
-        for (index, &traffic) in (0..scopes).cycle().zip(&self.plain) {
-            each(index, traffic);
+        for part in self.plain.chunks_exact(scopes.max(1)) {
+            for (index, &traffic) in part.iter().enumerate() {
+                each(index, traffic);
+            }
         }
     }
 

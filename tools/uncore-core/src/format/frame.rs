@@ -191,6 +191,12 @@ impl<R: Read> FrameReader<R> {
         Ok(rest)
     }
 
+    /// Returns the first byte of the next entry, if that is in the same frame.
+    #[inline(always)]
+    pub(crate) fn next_byte(&self) -> Option<u8> {
+        self.payload.get(self.taken).copied()
+    }
+
     /// Notes that all but `left` bytes of the frame have been decoded.
     #[inline(always)]
     pub(crate) fn leave(&mut self, left: usize) {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 const HEADER: u32 = 0;
 const OPENED: u32 = 1;
-const STEP: u32 = 2;
+pub(crate) const STEP: u32 = 2;
 const CLOSED: u32 = 3;
 const END: u32 = 4;
 

@@ -7,6 +7,7 @@
 //! interpolated, so the intervals add up to the totals exactly.
 
 mod builder;
+mod notes;
 mod queue;
 mod steady;
 mod stream;
@@ -28,6 +29,10 @@ use builder::Builder;
 use std::collections::BTreeSet;
 use std::time::Duration;
 use window::{Joined, Place};
+
+/// How many samples are read at once where steady intervals are joined. A run of those can be no
+/// longer than what has been read.
+const READ_AHEAD: usize = 512;
 
 /// A [`Source`], read as intervals.
 pub struct Intervals<S> {
@@ -138,14 +143,24 @@ impl<S: Source> Intervals<S> {
                 return Ok(false);
             }
             self.builder.limit_memory();
-            // Looking for a boundary visits every stream, so do it only once for that many entries.
-            for _ in 0..self.builder.streams.len().max(1) {
-                if !self.read()? {
-                    self.builder.is_exhausted = true;
-                    break;
-                }
+            self.read_batch()?;
+        }
+    }
+
+    /// Reads an entry and some of the samples after it, since looking for a boundary visits every
+    /// stream. Further samples move no boundary, but a stream that opened early would.
+    #[inline(always)]
+    fn read_batch(&mut self) -> Result<()> {
+        let least = self.steady.as_ref().map_or(1, |_| READ_AHEAD);
+        for _ in 0..self.builder.streams.len().max(least) {
+            if !self.read()? {
+                self.builder.is_exhausted = true;
+                break;
+            } else if !self.source.has_sample_next() {
+                break;
             }
         }
+        Ok(())
     }
 
     /// Moves to the interval that ends with `period`, or to the steady ones that begin with it.
@@ -257,12 +272,12 @@ impl<S> Intervals<S> {
 
     /// Returns the times and names of the markers that were passed with that interval.
     pub fn markers(&self) -> &[(u64, String)] {
-        (self.joined.as_ref()).map_or(&self.builder.passed_markers, |joined| &joined.markers)
+        (self.joined.as_ref()).map_or(&self.builder.notes.passed_markers, |joined| &joined.markers)
     }
 
     /// Returns the marks of regions that were passed with that interval.
     pub fn marks(&self) -> &Marks {
-        (self.joined.as_ref()).map_or(&self.builder.passed_marks, |joined| &joined.marks)
+        (self.joined.as_ref()).map_or(&self.builder.notes.passed_marks, |joined| &joined.marks)
     }
 
     /// Returns why parts of that interval were not measured.

@@ -87,16 +87,15 @@ impl Joiner {
                 .filter(|&place| (self.is_awaited)(&self.counters[place]))
                 .collect();
         }
+        let measured = &interval.measured[..];
+        let has_waited = |&place: &usize| measured[place].running < measured[place].enabled;
+        if !self.places.iter().any(has_waited) {
+            return true;
+        }
         let rest = self.end.map(|end| end.saturating_sub(interval.end));
         let is_near_end = rest.is_some_and(|rest| (1..LEAST_REST).contains(&rest));
-        let has_waited = |&place: &usize| interval.measured[place].waited() > 0;
-        if is_near_end && self.places.iter().any(has_waited) {
-            return false;
-        }
-        let is_fair = |place: &usize| {
-            !has_waited(place) || self.counters[*place].is_fair(&interval.measured[*place])
-        };
-        self.places.iter().all(is_fair) || interval.span() >= LONGEST_JOIN
+        let is_fair = |&place: &usize| self.counters[place].is_fair(&measured[place]);
+        !is_near_end && (self.places.iter().all(is_fair) || interval.span() >= LONGEST_JOIN)
     }
 
     /// Takes in the next interval, and returns the one that it completes.

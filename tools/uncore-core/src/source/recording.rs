@@ -156,6 +156,15 @@ impl<R: Read> Source for Recording<R> {
         })
     }
 
+    #[inline(always)]
+    fn has_sample_next(&self) -> bool {
+        let is_step = |kind: u8| match self.frames.version {
+            1 => u32::from(kind) == version_1::STEP,
+            _ => matches!(kind.into(), version_2::PLAIN_STEP | version_2::STEP),
+        };
+        self.pending.is_empty() && self.frames.next_byte().is_some_and(is_step)
+    }
+
     fn is_live(&self) -> bool {
         false
     }

@@ -4,7 +4,7 @@
 
 use super::*;
 use crate::catalogue::{L3_MISSES, READ_BYTES, WRITE_BYTES};
-use crate::entry::{Entry, Sample};
+use crate::entry::{Closing, Entry, Sample};
 use crate::format::Writer;
 use crate::source::Recording;
 use crate::{Counter, Domain, Measures, Peak};
@@ -27,7 +27,8 @@ fn counters(stream: u32) -> Vec<Counter> {
     vec![counter(node, &READ_BYTES), counter(node, &WRITE_BYTES)]
 }
 
-/// Returns a second or so of three streams, which now and then skip, lag, pause or are marked.
+/// Returns a second or so of three streams, which now and then skip, lag, pause, reopen or are
+/// marked.
 fn recording(rng: &mut Rng) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut writer = Writer::new(&mut bytes).unwrap();
@@ -46,12 +47,21 @@ fn recording(rng: &mut Rng) -> Vec<u8> {
     }
     let mut totals = lists.each_ref().map(|counters| vec![0; counters.len()]);
     let mut blind = [0; 3];
+    let mut numbers = [0, 1, 2];
     let slice = rng.u64(1..70);
     let rarity = rng.u32(20..500);
     for first in (1..1200).step_by(slice as usize) {
         if rng.u32(..10) == 0 {
             let time = first * PERIOD + rng.u64(..slice * PERIOD);
             writer.write(&Entry::Marker(time, "marker")).unwrap();
+        }
+        if rng.u64(..300) < slice {
+            let stream = rng.usize(..3);
+            let closing = Closing::new(numbers[stream], true);
+            writer.write(&Entry::Closed(closing)).unwrap();
+            numbers[stream] += 3;
+            let opened = Entry::Opened(numbers[stream], &lists[stream]);
+            writer.write(&opened).unwrap();
         }
         for (stream, totals) in totals.iter_mut().enumerate() {
             for period in first..first + slice {
@@ -69,7 +79,7 @@ fn recording(rng: &mut Rng) -> Vec<u8> {
                 let sample = Sample {
                     enabled: time - blind[stream],
                     blind: blind[stream],
-                    ..Sample::new(stream as u32, time, totals)
+                    ..Sample::new(numbers[stream], time, totals)
                 };
                 writer.write(&Entry::Sample(sample)).unwrap();
             }
@@ -115,4 +125,33 @@ fn joining_steady_intervals_changes_no_figure() {
         findings += together.verdict.findings.len();
     }
     assert!(advances < intervals_in_all * 2 / 3 && findings > 0);
+}
+
+#[test]
+fn reading_ahead_loses_no_marker() {
+    const STREAMS: u32 = 32;
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(&mut bytes).unwrap();
+    let header = Header {
+        period_ns: PERIOD,
+        streams: STREAMS,
+        ..Header::default()
+    };
+    writer.write(&Entry::Header(&header)).unwrap();
+    for stream in 0..STREAMS {
+        writer.write(&Entry::Opened(stream, &counters(2))).unwrap();
+    }
+    for time in (1..=50).map(|period| period * PERIOD) {
+        for _ in 0..100 {
+            writer.write(&Entry::Marker(time, "marker")).unwrap();
+        }
+        for stream in 0..STREAMS {
+            let sample = Sample::new(stream, time, &[0]);
+            writer.write(&Entry::Sample(sample)).unwrap();
+        }
+    }
+    writer.flush().unwrap();
+    drop(writer);
+    let mut intervals = Intervals::new(Recording::new(&bytes[..]).unwrap()).unwrap();
+    assert_eq!(Summary::of(&mut intervals).unwrap().markers.len(), 5000);
 }

@@ -2,20 +2,18 @@
 
 //! Deciding where an interval ends, and filling it.
 
+use super::notes::Notes;
 use super::steady;
 use super::stream::BufferedStream;
 use super::turns::Turns;
 use crate::catalogue::counter::Counter;
 use crate::catalogue::MEMORY;
-use crate::entry::command_counts::CommandCounts;
-use crate::entry::marks::{Mark, Marks};
 use crate::entry::measured::Measured;
 use crate::entry::notice::Notice;
 use crate::entry::stream_map::StreamMap;
-use crate::entry::task_reads::{TaskReads, MOST_TASKS};
 use crate::entry::{Entry, Header, Losses};
 use crate::interval::Interval;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use uncore_ring::record::MOST_COUNTERS as MOST_IN_A_STREAM;
 
 /// Far beyond any machine. They keep a hostile file from taking all memory.
@@ -23,9 +21,10 @@ const MOST_STREAMS: usize = 1024;
 const MOST_COUNTERS: usize = 16 * 1024;
 const MOST_SOCKETS: usize = 64;
 const MOST_LABELS: usize = 8;
-pub(crate) const MOST_NOTES: usize = 1024;
 /// The words of samples that may wait for a silent stream before all but the last are dropped.
 const MOST_WAITING: usize = 1 << 21;
+/// That is checked once in so many samples.
+const CHECK_EVERY: u64 = 1024;
 
 /// A node that comes online can count its memory on other counters than those `expected` of it, such
 /// as the fabric's. The expected ones then lack nothing, and add nothing.
@@ -55,16 +54,6 @@ fn has_few_labels(counter: &Counter) -> bool {
     counter.scope.labels().len() <= MOST_LABELS
 }
 
-/// Removes the first of `queue` if it `is_due`.
-#[inline(always)]
-fn pop_due<T>(queue: &mut VecDeque<T>, is_due: impl Fn(&T) -> bool) -> Option<T> {
-    if is_due(queue.front()?) {
-        queue.pop_front()
-    } else {
-        None
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Builder {
     pub(crate) header: Header,
@@ -87,20 +76,10 @@ pub(crate) struct Builder {
     pub(crate) turns: Turns,
     /// Some sample has had an event that waited for a counter.
     has_waits: bool,
-    /// Some region has been marked.
-    has_marks: bool,
-    /// Those that are in no interval yet, each with its time, and those that are in `interval`.
-    markers: VecDeque<(u64, String)>,
-    notices: VecDeque<(u64, Notice)>,
-    tasks: VecDeque<TaskReads>,
-    command: VecDeque<CommandCounts>,
-    marks: VecDeque<Mark>,
-    /// It has only losses.
-    lost_marks: Marks,
-    pub(crate) passed_marks: Marks,
-    pub(crate) passed_markers: Vec<(u64, String)>,
-    passed_notices: BTreeSet<Notice>,
+    pub(crate) notes: Notes,
     pub(crate) losses: Losses,
+    /// The number of delivered samples at which their memory is next checked.
+    check_at: u64,
     pub(crate) is_exhausted: bool,
     pub(crate) is_complete: bool,
 }
@@ -128,7 +107,7 @@ impl Builder {
     #[inline]
     pub(crate) fn may_have_notices(&self) -> bool {
         let is_odd = |measured: &Measured| measured.running == 0 || measured.gap > 0;
-        !self.passed_notices.is_empty()
+        !self.notes.passed_notices.is_empty()
             || self.interval.tasks.is_some()
             || self.interval.measured.iter().any(is_odd)
     }
@@ -137,7 +116,7 @@ impl Builder {
         if !self.may_have_notices() {
             return BTreeSet::new();
         }
-        let mut notices = self.passed_notices.clone();
+        let mut notices = self.notes.passed_notices.clone();
         for (place, (counter, measured)) in self.interval.events().enumerate() {
             let socket = counter.domain.socket();
             let has_missed = measured.running == 0 && measured.enabled > 0;
@@ -178,8 +157,8 @@ impl Builder {
     pub(crate) fn boundary(&self) -> Option<u64> {
         // In a recording with no uncore counters, the spans of tasks are the intervals.
         if self.streams_opened == 0 && self.header.streams == 0 {
-            let first = self.tasks.front()?;
-            let is_whole = self.is_exhausted || self.tasks.len() > 1;
+            let first = self.notes.tasks.front()?;
+            let is_whole = self.is_exhausted || self.notes.tasks.len() > 1;
             return is_whole.then(|| self.period_of(first.time));
         }
         if !self.is_exhausted && self.streams_opened < self.header.streams.into() {
@@ -251,19 +230,13 @@ impl Builder {
     /// Returns how many [steady] intervals come next and end before `limit`. The first interval
     /// ends with `period`.
     pub(crate) fn steady_intervals(&mut self, period: u64, limit: u64) -> usize {
-        let is_usual = !self.has_waits && !self.has_marks && !self.header.is_synchronous;
+        let is_usual = !self.has_waits && !self.notes.has_marks && !self.header.is_synchronous;
         if !is_usual || period == 0 || self.interval.end == 0 || !self.is_partitioned() {
             return 0;
         }
-        let notes = [
-            self.markers.front().map(|&(time, _)| time),
-            self.notices.front().map(|&(time, _)| time),
-            self.tasks.front().map(|tasks| tasks.time),
-            self.command.front().map(|counts| counts.end),
-        ];
         // Below this, no sum of times overflows.
         let limit = limit.min(u64::MAX / 2);
-        let limit = notes.into_iter().flatten().fold(limit, u64::min);
+        let limit = self.notes.first_times().fold(limit, u64::min);
         let start = self.end_of(period - 1);
         // The sample after a run shows that the run's last period has no other.
         let mut samples =
@@ -329,7 +302,7 @@ impl Builder {
         }
 
         if self.streams_opened == 0 {
-            let times = self.tasks.iter().map(|tasks| tasks.time);
+            let times = self.notes.tasks.iter().map(|tasks| tasks.time);
             end = times.filter(|&time| is_due(time)).fold(end, u64::max);
         }
         if !is_covered {
@@ -348,66 +321,19 @@ impl Builder {
         self.interval.began = self.began();
         self.interval.start = start;
         self.interval.end = end;
-        self.pass_notes(if period == u64::MAX { period } else { end });
+        let until = if period == u64::MAX { period } else { end };
+        self.notes.pass(until, &mut self.interval);
         if has_closed {
             self.drop_spent_streams();
         }
     }
 
-    /// Moves the markers, notices, marks and readings up to `time` into the current interval.
-    #[inline]
-    fn pass_notes(&mut self, time: u64) {
-        self.passed_markers.clear();
-        while let Some(marker) = pop_due(&mut self.markers, |&(at, _)| at <= time) {
-            self.passed_markers.push(marker);
-        }
-        if !self.passed_notices.is_empty() {
-            self.passed_notices.clear();
-        }
-        while let Some((_, notice)) = pop_due(&mut self.notices, |&(at, _)| at <= time) {
-            self.passed_notices.insert(notice);
-        }
-        if !self.passed_marks.is_empty() || !self.lost_marks.is_empty() {
-            self.passed_marks = std::mem::take(&mut self.lost_marks);
-        }
-        while let Some(mark) = pop_due(&mut self.marks, |mark| mark.time <= time) {
-            self.passed_marks.list.push(mark);
-        }
-        self.interval.tasks = None;
-        while let Some(tasks) = pop_due(&mut self.tasks, |tasks| tasks.time <= time) {
-            match &mut self.interval.tasks {
-                Some(sum) => sum.add(&tasks),
-                None => self.interval.tasks = Some(tasks),
-            }
-        }
-        self.interval.command = None;
-        while let Some(counts) = pop_due(&mut self.command, |counts| counts.end <= time) {
-            counts.add_to(&mut self.interval.command);
-        }
-    }
-
-    /// Readings are joined if too many wait for a silent stream.
-    fn queue_command(&mut self, counts: &CommandCounts) {
-        let mut last = None;
-        if self.command.len() >= MOST_NOTES {
-            last = self.command.pop_back();
-        }
-        counts.add_to(&mut last);
-        self.command.extend(last);
-    }
-
-    /// Spans are joined if too many wait for a silent stream.
-    fn queue_tasks(&mut self, reads: &TaskReads) {
-        let waiting: usize = self.tasks.iter().map(TaskReads::size).sum();
-        let is_full = self.tasks.len() >= MOST_NOTES || waiting > MOST_TASKS;
-        match self.tasks.back_mut() {
-            Some(last) if is_full || last.time >= reads.time => last.add(reads),
-            _ => self.tasks.push_back(reads.clone()),
-        }
-    }
-
     /// A silent stream is still counting, and the interval lasts until its next sample.
     pub(crate) fn limit_memory(&mut self) {
+        if self.losses.delivered < self.check_at {
+            return;
+        }
+        self.check_at = self.losses.delivered.saturating_add(CHECK_EVERY);
         let weights = self.streams.values().map(|stream| stream.samples.weight());
         if weights.sum::<usize>() > MOST_WAITING {
             for stream in self.streams.values_mut() {
@@ -472,24 +398,11 @@ impl Builder {
                 self.streams.get_mut(closing.stream)?.closing = Some(closing);
                 self.drop_spent_streams();
             }
-            Entry::Marker(time, name) if self.markers.len() < MOST_NOTES => {
-                self.markers.push_back((time, name.into()));
-            }
-            Entry::Notice(notice) if self.notices.len() < MOST_NOTES => {
-                self.notices.push_back((self.latest, notice.clone()));
-            }
-            Entry::Marker(..) | Entry::Notice(_) => {}
-            Entry::Tasks(reads) => self.queue_tasks(reads),
-            Entry::Command(counts) => self.queue_command(counts),
-            Entry::Marks(marks) => {
-                self.has_marks = true;
-                self.lost_marks.add_losses(marks);
-                for mark in &marks.list {
-                    if self.lost_marks.has_room_for(mark, self.marks.len()) {
-                        self.marks.push_back(mark.clone());
-                    }
-                }
-            }
+            Entry::Marker(time, name) => self.notes.queue_marker(time, name),
+            Entry::Notice(notice) => self.notes.queue_notice(self.latest, notice),
+            Entry::Tasks(reads) => self.notes.queue_tasks(reads),
+            Entry::Command(counts) => self.notes.queue_command(counts),
+            Entry::Marks(marks) => self.notes.queue_marks(marks),
             Entry::End => {
                 self.is_exhausted = true;
                 self.is_complete = true;

@@ -72,7 +72,7 @@ impl Queue {
     /// Returns the samples that are waiting.
     #[inline]
     pub(crate) fn heads(&self) -> &[Head] {
-        self.heads.get(self.used_head + 1..).unwrap_or_default()
+        self.since_used().get(1..).unwrap_or_default()
     }
 
     /// Returns a measure of the memory that the samples need, in words.

@@ -50,14 +50,17 @@ impl Parts<'_> {
     }
 
     /// Returns the time of each.
-    pub(crate) fn spans(&self) -> impl Iterator<Item = Range<u64>> + '_ {
+    pub(crate) fn spans(&self) -> impl Iterator<Item = Range<u64>> {
+        let mut ends = vec![self.start; self.count];
+        for stream in self.streams.values() {
+            let heads = &stream.samples.last_used(self.count)[1..];
+            for (end, head) in ends.iter_mut().zip(heads) {
+                *end = head.time.max(*end);
+            }
+        }
         let mut start = self.start;
-        (1..=self.count).map(move |number| {
-            let end_of =
-                |stream: &BufferedStream| stream.samples.last_used(self.count)[number].time;
-            let end = self.streams.values().map(end_of).fold(start, u64::max);
-            std::mem::replace(&mut start, end)..end
-        })
+        let span = move |end| std::mem::replace(&mut start, end)..end;
+        ends.into_iter().map(span)
     }
 
     /// Gives `take` the number of each and the sum of the counters at `places`, stream by stream.

@@ -2,7 +2,8 @@
 
 //! A part of a source's intervals, perhaps joined into longer ones.
 
-use super::builder::{Builder, MOST_NOTES};
+use super::builder::Builder;
+use super::notes::MOST_NOTES;
 use crate::entry::marks::Marks;
 use crate::entry::notice::Notice;
 use crate::entry::Losses;
@@ -95,10 +96,10 @@ impl Joined {
         }
         self.totals.add(&builder.interval);
         self.awaits_tasks = self.window.ends_with_tasks && builder.interval.tasks.is_none();
-        self.markers.append(&mut builder.passed_markers);
+        self.markers.append(&mut builder.notes.passed_markers);
         self.markers.truncate(MOST_NOTES);
-        self.marks.add_losses(&builder.passed_marks);
-        for mark in builder.passed_marks.list.drain(..) {
+        self.marks.add_losses(&builder.notes.passed_marks);
+        for mark in builder.notes.passed_marks.list.drain(..) {
             if self.marks.has_room_for(&mark, self.marks.list.len()) {
                 self.marks.list.push(mark);
             }

@@ -50,6 +50,10 @@ impl<S: Source> Source for Watched<S> {
         Ok(entry)
     }
 
+    fn has_sample_next(&self) -> bool {
+        self.source.has_sample_next()
+    }
+
     fn is_live(&self) -> bool {
         self.source.is_live()
     }
