@@ -19,6 +19,9 @@ const STAT: &str = "uncore stat --csv -I 10ms -m memory_bytes,l3_miss_ratio";
 /// The same counters, and beside them the reads of a command.
 const STAT_COMMAND: &str =
     "uncore stat --csv -I 10ms -m memory_read_bytes,memory_write_bytes,l3_miss_ratio -- sleep 1000";
+/// The command's IPC has it poll at this interval, as its reads do where the fills count their trial.
+const STAT_POLLED: &str = "uncore stat --csv -I 10ms -m memory_read_bytes,memory_write_bytes,\
+                           l3_miss_ratio,ipc -- sleep 1000";
 /// It takes no shorter interval.
 const TOP: &str = "sh -c 'TERM=linux uncore top -I 50ms -m memory_bandwidth,l3_miss_ratio \
                    </dev/tty1 >/dev/tty1'";
@@ -76,9 +79,13 @@ fn clock_groups() -> String {
 /// Returns the instructions for each expiry of a `cpu-clock` event that has nowhere to write.
 fn empty_timer(guest: &mut Guest) -> Spread {
     let stretches = "shell for _ in 1 2 3; do model stats; sleep 3; done >>/tmp/stats; model stats >>/tmp/stats";
+    // perf throttles a timer by its samples since the last tick, and an idle CPU has no ticks.
+    const LIMIT: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
+    guest.sh(&format!("cat {LIMIT} >/tmp/limit; echo 100000000 >{LIMIT}"));
     guest.check(&format!(
         "{stretches}\nopen e 1 cpu=6 sample_period=1000000\n{stretches}"
     ));
+    guest.sh(&format!("cat /tmp/limit >{LIMIT}"));
     let changes = Stats::changes(&guest.sh("cat /tmp/stats"));
     let idle: Spread = changes[..3]
         .iter()
@@ -124,6 +131,7 @@ pub fn run() {
             of(&format!("{STAT} -- sleep 1000")),
         ),
         ("the same with the command's reads", of(STAT_COMMAND)),
+        ("the same with its IPC too, polled", of(STAT_POLLED)),
         ("uncore record --source timer, C driver", timer),
         ("uncore record", of(RECORD)),
         (
