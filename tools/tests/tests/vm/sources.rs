@@ -85,3 +85,37 @@ fn a_commands_reads_stay_beside_the_machines_when_stat_is_held_up() {
     assert_eq!(own[1], all[1]);
     assert_eq!(own[1].1, 320_000);
 }
+
+/// A suspend can fall between the opening of an event and its start, and takes its CPU away and back.
+#[test]
+fn events_whose_cpu_left_before_they_started_are_opened_again() {
+    let config = Config::new("genoa", Driver::C).with("--copy", "/usr/bin/chrt");
+    let guest = &mut config.private_guest();
+    guest.sh("mkfifo tick");
+    for (descriptors, arguments) in [
+        (10, "stat --csv -I 200ms -m l3_misses"),
+        (13, "stat --csv -I 200ms -m l3_misses,l3_miss_ratio"),
+        (20, "record -I 10ms -m l3_misses"),
+    ] {
+        // Only while the CPU has another event does the clock of such an event run.
+        guest.sh(&format!(
+            "rm -f out; exec 9<>tick; taskset -pc 0 $BASHPID; ./chrt -fp 1 $BASHPID
+             ./chrt -o 0 uncore {arguments} -o out -- sh -c \
+                 'sleep 1.5; model inject l3-miss 7 --cpu 2; sleep 0.3' & run=$!
+             until open=(/proc/$run/fd/*); ((${{#open[@]}} >= {descriptors})); do
+                 kill -0 $run; read -t 0.0001 -u 9 || true
+             done
+             kill -STOP $run; ./chrt -op 0 $BASHPID; online 0 2 3; online 1 2 3
+             perf stat -C 2,3 -e cs sleep 2.5 & sleep 0.2
+             kill -CONT $run; wait $run; wait"
+        ));
+        let is_recording = arguments.starts_with("record");
+        let reader = if is_recording {
+            "uncore report --csv"
+        } else {
+            "cat"
+        };
+        let csv = guest.sh(&format!("{reader} out"));
+        assert_eq!(sum(&csv, "socket0,l3_misses"), 7, "{arguments}: {csv}");
+    }
+}

@@ -134,7 +134,7 @@ impl Group {
             .any(|new| self.counters.iter().any(|old| is_twin(old, new)))
     }
 
-    /// Opens the events, disabled, unless they are open.
+    /// Opens the events, unless they are open. [`Group::enable`] must follow.
     pub(crate) fn open(&mut self) -> Result<Option<Notice>> {
         if !self.is_waiting() {
             return Ok(None);
@@ -158,12 +158,13 @@ impl Group {
 
     fn open_events(&mut self, is_pinned: bool) -> io::Result<()> {
         let times = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
+        let is_alone = self.counters.len() == 1;
         for counter in &self.counters {
             let mut builder = builder(self.instance.pmu.id, counter.config, self.instance.cpu);
             builder.read_format(times | ReadFormat::GROUP | ReadFormat::ID);
             let event = match self.events.first_mut() {
                 Some(leader) => builder.enabled(true).build_with_group(leader)?,
-                None => builder.pinned(is_pinned).build()?,
+                None => builder.pinned(is_pinned).enabled(is_alone).build()?,
             };
             self.events.push(event);
         }
@@ -185,11 +186,19 @@ impl Group {
         Ok(None)
     }
 
+    /// An event whose CPU has left since it was opened can be enabled, but then seems to wait for a
+    /// counter for ever. A group shows that by being broken up, and is closed. A single event would
+    /// not, so it is opened enabled.
     fn enable_leader(&mut self) -> Result<()> {
-        match self.events.first_mut() {
-            Some(leader) => leader.enable().context("cannot enable an event"),
-            None => Ok(()),
+        let [leader, _, ..] = &mut self.events[..] else {
+            return Ok(());
+        };
+        leader.enable().context("cannot enable an event")?;
+        let words = read_words(leader, &mut self.buffer).context("cannot read an event")?;
+        if words.first() == Some(&1) {
+            self.close();
         }
+        Ok(())
     }
 
     /// Takes the first reading as zero, since it can include whatever the register held before.

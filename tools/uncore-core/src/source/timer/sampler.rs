@@ -75,7 +75,7 @@ impl Sampler {
         output.wakeup_watermark(ring as usize / 4).enabled(true);
         let mut timer = software(Software::CPU_CLOCK, cpu);
         timer.sample_period(period).wakeup_watermark(1);
-        timer.read_format(ReadFormat::TOTAL_TIME_ENABLED);
+        timer.read_format(ReadFormat::TOTAL_TIME_RUNNING);
         let (Some(output), Some(mut timer)) = (open(&output, ring)?, open(&timer, 4096)?) else {
             return Ok(None);
         };
@@ -139,9 +139,11 @@ impl Sampler {
     }
 
     /// Returns whether the timer has stopped for good, as it does when its CPU goes offline.
+    ///
+    /// One that was started only after that has an enabled time that goes on, but it never runs.
     pub(crate) fn is_dead(&mut self) -> Result<bool> {
-        let mut enabled = || self.timer.read_full().map(|reading| reading.time_enabled());
-        Ok(enabled()? == enabled()?)
+        let mut running = || self.timer.read_full().map(|reading| reading.time_running());
+        Ok(running()? == running()?)
     }
 
     /// Returns the next record that has arrived.

@@ -5,6 +5,7 @@
 use super::sampler::Sampler;
 use super::totals::Totals;
 use crate::entry::clock::now;
+use crate::entry::measured::Measured;
 use crate::entry::Closing;
 use crate::source::group::{self, saturation, Groups, Reading};
 use anyhow::{ensure, Result};
@@ -40,6 +41,8 @@ pub(crate) struct SampledDomain {
     wanted_from: u64,
     /// When the timer last gave a sign of life.
     heard_at: u64,
+    /// The time of the last record in which the clocks of all its events had moved on.
+    clocks_ran_at: u64,
     asked_to_end: u64,
     ring: u64,
 }
@@ -56,6 +59,7 @@ impl SampledDomain {
             period,
             wanted_from: 0,
             heard_at: 0,
+            clocks_ran_at: 0,
             asked_to_end: 0,
             ring: 0,
         }
@@ -75,6 +79,10 @@ impl SampledDomain {
                 return Ok(());
             }
             group.enable()?;
+            if group.is_waiting() {
+                self.stop();
+                return Ok(());
+            }
         }
         let events = Vec::from_iter(self.groups.iter_mut().map(|group| group.share()));
         self.sampler = Sampler::new(self.cpu(), &events, self.period, wake)?;
@@ -176,6 +184,13 @@ impl SampledDomain {
         for (group, reading) in self.groups.iter_mut().zip(&self.readings) {
             group.note(reading);
         }
+        let is_still = |first: Measured| first.enabled == 0 && first.gap == 0;
+        let is_any_still = self.groups.iter().any(|group| is_still(group.measured[0]));
+        if self.phase == Phase::Starting || !is_any_still {
+            self.clocks_ran_at = time;
+        }
+        // Their CPU has left and returned between their opening and the timer's.
+        let are_dead = time > self.clocks_ran_at + LATE;
         let is_high = saturation::is_high(&self.groups);
         match (self.phase, &mut self.sampler) {
             (Phase::Starting, _) if is_high => {}
@@ -202,7 +217,7 @@ impl SampledDomain {
             }
         }
         let is_last = self.phase == Phase::Ending && time >= self.asked_to_end;
-        if is_high || is_last {
+        if is_high || is_last || are_dead {
             self.stop();
         }
         Ok(())
