@@ -95,7 +95,7 @@ fn events_whose_cpu_left_before_they_started_are_opened_again() {
     for (descriptors, arguments) in [
         (10, "stat --csv -I 200ms -m l3_misses"),
         (13, "stat --csv -I 200ms -m l3_misses,l3_miss_ratio"),
-        (20, "record -I 10ms -m l3_misses"),
+        (15, "record -I 2ms -m l3_misses"),
     ] {
         // Only while the CPU has another event does the clock of such an event run.
         guest.sh(&format!(

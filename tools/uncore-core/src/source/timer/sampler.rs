@@ -76,7 +76,8 @@ impl Sampler {
         let mut timer = software(Software::CPU_CLOCK, cpu);
         timer.sample_period(period).wakeup_watermark(1);
         timer.read_format(ReadFormat::TOTAL_TIME_RUNNING);
-        let (Some(output), Some(mut timer)) = (open(&output, ring)?, open(&timer, 4096)?) else {
+        // The timer comes first, so that the output cannot lose its CPU while the timer lives.
+        let (Some(mut timer), Some(output)) = (open(&timer, 4096)?, open(&output, ring)?) else {
             return Ok(None);
         };
 
