@@ -141,8 +141,9 @@ fn reading_ahead_loses_no_marker() {
     for stream in 0..STREAMS {
         writer.write(&Entry::Opened(stream, &counters(2))).unwrap();
     }
-    for time in (1..=50).map(|period| period * PERIOD) {
-        for _ in 0..100 {
+    for time in (1..=40).map(|period| period * PERIOD) {
+        // Three periods of these just fit among those that may wait.
+        for _ in 0..330 {
             writer.write(&Entry::Marker(time, "marker")).unwrap();
         }
         for stream in 0..STREAMS {
@@ -153,5 +154,6 @@ fn reading_ahead_loses_no_marker() {
     writer.flush().unwrap();
     drop(writer);
     let mut intervals = Intervals::new(Recording::new(&bytes[..]).unwrap()).unwrap();
-    assert_eq!(Summary::of(&mut intervals).unwrap().markers.len(), 5000);
+    let summary = Summary::of(&mut intervals).unwrap();
+    assert_eq!(summary.markers.len(), 40 * 330);
 }
