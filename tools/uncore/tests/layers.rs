@@ -75,7 +75,7 @@ fn the_library_has_no_argument_parser_terminal_or_server() {
         .unwrap();
     let crates = String::from_utf8(tree.stdout).unwrap();
     assert!(crates.contains("\npostcard "), "{crates}");
-    for name in ["clap", "crossterm", "hyper", "tokio"] {
+    for name in ["clap", "crossterm", "ratatui", "hyper", "tokio"] {
         assert!(!crates.contains(&format!("\n{name} ")), "{name}");
     }
 }

@@ -88,7 +88,7 @@ impl Joiner {
                 .collect();
         }
         let measured = &interval.measured[..];
-        let has_waited = |&place: &usize| measured[place].running < measured[place].enabled;
+        let has_waited = |&place: &usize| measured[place].waited() > 0;
         if !self.places.iter().any(has_waited) {
             return true;
         }

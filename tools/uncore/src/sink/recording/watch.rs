@@ -58,8 +58,8 @@ pub struct Watch {
     /// Since when it has held, and whether it has fired since.
     since: Option<u64>,
     has_fired: bool,
-    /// The length of the first join of several intervals.
-    first_join: Option<Duration>,
+    /// The user knows that it joins intervals.
+    has_warned: bool,
 }
 
 impl Watch {
@@ -73,7 +73,7 @@ impl Watch {
             rows: 0,
             since: None,
             has_fired: false,
-            first_join: None,
+            has_warned: false,
         }
     }
 
@@ -95,12 +95,13 @@ impl Watch {
     /// to, and the evidence.
     pub fn add(&mut self, latest: &Interval) -> Option<(u64, String)> {
         let interval = self.joiner.add(latest)?;
-        if self.first_join.is_none() && interval.span() > latest.span() {
+        if !self.has_warned && interval.span() > latest.span() {
+            self.has_warned = true;
             say(format_args!(
                 "the events of {} take turns, so its trigger sees means over about {:.0?}, and can miss \
                  a shorter burst",
                 self.trigger.subject.metric,
-                self.first_join.insert(interval.span())
+                interval.span()
             ));
         }
         let rows = self.evaluator.rows(interval);

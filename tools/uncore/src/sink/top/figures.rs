@@ -54,7 +54,7 @@ impl<'a> Part<'a> {
     }
 
     pub fn row(self, metric: &Metric) -> Option<&'a Row> {
-        self.named(metric.name)
+        table::find(self.rows, metric)
     }
 
     pub fn number(self, metric: &Metric) -> Option<f64> {
