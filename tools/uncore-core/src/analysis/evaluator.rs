@@ -119,9 +119,6 @@ impl Evaluator {
     /// A socket's part of a [split](Formula::Split) total is all given to its first counter.
     pub fn amounts(interval: &Interval) -> Vec<Option<u128>> {
         let amount = |(counter, measured): (&Counter, &Measured)| {
-            if measured.running == measured.enabled && measured.running > 0 {
-                return Some(u128::from(measured.count) * u128::from(counter.factor));
-            }
             let estimate = measured.estimate().filter(|_| counter.is_fair(measured));
             estimate?.checked_mul(counter.factor.into())
         };

@@ -73,6 +73,11 @@ pub fn wrap(text: &str) -> String {
     textwrap::fill(&joined, options).replace(NO_BREAK, " ")
 }
 
+/// Returns the spaces that bring `text` to `width`.
+pub fn padding(text: &str, width: usize) -> String {
+    " ".repeat(width.saturating_sub(text.width()))
+}
+
 /// Aligns cells in columns: the first to the left, the others to the right. A cell is as wide as a
 /// terminal shows it.
 pub fn align(lines: &[Vec<String>]) -> String {
@@ -84,7 +89,7 @@ pub fn align(lines: &[Vec<String>]) -> String {
     let mut text = String::new();
     for line in lines {
         let cells = line.iter().enumerate().map(|(column, cell)| {
-            let padding = " ".repeat(widths[column] - cell.width());
+            let padding = padding(cell, widths[column]);
             match column {
                 0 => format!("{cell}{padding}"),
                 _ => format!("  {padding}{cell}"),

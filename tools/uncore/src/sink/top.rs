@@ -10,9 +10,10 @@ pub mod terminal;
 #[cfg(test)]
 mod tests;
 
+use super::blocks::padding;
 use super::users::Order;
 use figures::Figures;
-use grid::{clip, most_columns, padding, Grid};
+use grid::{clip, most_columns, Grid};
 use sections::{CACHE_METRICS, CACHE_WIDTH};
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -23,7 +23,7 @@ const MOST_SOCKETS: usize = 64;
 const MOST_LABELS: usize = 8;
 /// The words of samples that may wait for a silent stream before all but the last are dropped.
 const MOST_WAITING: usize = 1 << 21;
-/// That is checked once in so many samples.
+/// That takes a sum over all streams, so it is checked only once in so many samples.
 const CHECK_EVERY: u64 = 1024;
 
 /// A node that comes online can count its memory on other counters than those `expected` of it, such

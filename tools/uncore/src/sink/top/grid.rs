@@ -2,6 +2,7 @@
 
 //! Cells in columns, under a rule with a heading.
 
+use crate::sink::blocks::padding;
 use unicode_truncate::UnicodeTruncateStr;
 use unicode_width::UnicodeWidthStr;
 
@@ -11,11 +12,6 @@ pub fn clip(text: &str, width: usize) -> &str {
         return text;
     }
     text.unicode_truncate(width).0
-}
-
-/// Returns the spaces that bring `text` to `width`.
-pub fn padding(text: &str, width: usize) -> String {
-    " ".repeat(width.saturating_sub(text.width()))
 }
 
 /// Returns a rule with as many of the first parts of `heading` as fit.

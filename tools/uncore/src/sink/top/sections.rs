@@ -3,7 +3,8 @@
 //! The parts of the screen's body. A figure that does not fit is left out, never clipped.
 
 use super::figures::{Figures, Part, Point};
-use super::grid::{clip, padding, rule, Contents, Grid};
+use super::grid::{clip, rule, Contents, Grid};
+use crate::sink::blocks::padding;
 use crate::sink::table;
 use crate::sink::users::{self, Order};
 use uncore_core::catalogue::metrics::{

@@ -12,7 +12,7 @@ use crossterm::{execute, queue};
 use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
 use signal_hook::consts::SIGWINCH;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use unicode_width::UnicodeWidthStr;
@@ -169,10 +169,7 @@ impl Terminal {
 
     pub fn draw(&mut self, view: &mut View) -> Result<()> {
         let (width, height) = size();
-        let commands = self.shown.change_to(width, view.lines(width, height))?;
-        let mut stdout = io::stdout().lock();
-        let written = stdout.write_all(&commands).and_then(|()| stdout.flush());
-        written.context("cannot write to the terminal")
+        output::print(self.shown.change_to(width, view.lines(width, height))?)
     }
 
     /// Gives the terminal back, and prints `view` on its ordinary screen.
