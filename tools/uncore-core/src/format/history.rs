@@ -15,6 +15,12 @@ struct Segment {
     frames: Arc<Vec<u8>>,
 }
 
+impl Segment {
+    fn size(&self) -> usize {
+        self.prologue.frame.len() + self.frames.len()
+    }
+}
+
 /// A whole recording that shares its memory with the [`History`] that it is cut from.
 pub struct Excerpt(Vec<Arc<Vec<u8>>>);
 
@@ -98,13 +104,9 @@ impl History {
             self.segments.pop_front();
         }
         let count = self.segments.len();
-        let mut size: usize = self
-            .segments
-            .iter()
-            .map(|segment| segment.frames.len())
-            .sum();
+        let mut size: usize = self.segments.iter().map(Segment::size).sum();
         while size > most_bytes && self.segments.len() > 1 {
-            size -= self.segments[0].frames.len();
+            size -= self.segments[0].size();
             self.segments.pop_front();
         }
         self.segments.len() < count
@@ -179,7 +181,7 @@ mod tests {
             }
             if period % 10 == 0 {
                 history.begin_segment(100 * period).unwrap();
-                assert!(!history.forget_before((100 * period).saturating_sub(5000), 2000));
+                assert!(!history.forget_before((100 * period).saturating_sub(5000), 8000));
                 assert!(history.segments.len() <= 7);
             }
         }
@@ -201,5 +203,22 @@ mod tests {
         assert!(intervals.is_complete());
         assert_eq!(intervals.losses().lost, 0);
         assert!(history.forget_before(0, 1));
+    }
+
+    #[test]
+    fn what_lets_a_file_start_counts_towards_the_memory() {
+        let mut history = History::new(Header::default()).unwrap();
+        let measures = Measures::Quantity(&READ_BYTES);
+        let counter = Counter::new("", Domain::Node(0, 0), Scope::socket(0), measures);
+        history.write(&Entry::Opened(0, &[counter])).unwrap();
+        for time in 1..1000 {
+            history.begin_segment(time).unwrap();
+            history.forget_before(0, 2000);
+        }
+        let prologues = history
+            .segments
+            .iter()
+            .map(|each| each.prologue.frame.len());
+        assert!((1000..=2000).contains(&prologues.sum::<usize>()));
     }
 }
