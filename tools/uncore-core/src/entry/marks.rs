@@ -45,7 +45,7 @@ pub enum LossCause {
     Overwritten = 0,
     /// The recorder was held up until programs stopped marking.
     Lapsed = 1,
-    /// A program's file had been removed before the recording, and could not be opened.
+    /// A program's file had been removed, and could not be opened.
     Removed = 2,
     /// There were more files than a recorder follows.
     TooManyFiles = 3,

@@ -86,6 +86,8 @@ struct MarkFile {
     user: Option<u32>,
     /// The directory no longer has it.
     is_removed: bool,
+    /// `file` is only a handle, which must be reopened to be read.
+    is_closed: bool,
     /// The number of the next mark to read.
     next: u64,
     unfinished: Vec<Unfinished>,
@@ -99,6 +101,7 @@ impl MarkFile {
             file,
             user,
             is_removed: false,
+            is_closed: false,
             next: 0,
             unfinished: Vec::new(),
             until: None,
@@ -130,6 +133,26 @@ impl MarkFile {
             .ok()?;
         self.file.read_exact_at(wrapped, start as u64).ok()?;
         Some(bytes)
+    }
+
+    /// Reads the file, and returns whether more marks can come. A removed file is closed between
+    /// readings, or two recorders would each take the other for a program, and keep it for ever.
+    fn visit(&mut self, marks: &mut Marks) -> bool {
+        if self.is_closed {
+            // This reading may be the last, so a failure cannot be left to the next.
+            let Ok(file) = removed::reopen(&self.file) else {
+                marks.lose(self.user, LossCause::Removed, 1);
+                return false;
+            };
+            (self.file, self.is_closed) = (file, false);
+        }
+        // Asked first, so that no mark can follow the last reading.
+        let is_finished = self.is_removed && removed::is_abandoned(&self.file);
+        self.read(marks);
+        if let Some(Ok(handle)) = self.is_removed.then(|| removed::handle_of(&self.file)) {
+            (self.file, self.is_closed) = (handle, true);
+        }
+        !is_finished
     }
 
     /// Asks for further marks, and adds the new ones to `marks`.
@@ -360,12 +383,7 @@ impl MarkFiles {
     pub fn read(&mut self) -> Marks {
         self.scan();
         let mut marks = std::mem::take(&mut self.pending);
-        self.files.retain(|_, file| {
-            // Asked first, so that no mark can follow the last reading.
-            let is_finished = file.is_removed && removed::is_abandoned(&file.file);
-            file.read(&mut marks);
-            !is_finished
-        });
+        self.files.retain(|_, file| file.visit(&mut marks));
         marks.list.sort_by_key(|mark| mark.time);
         marks
     }

@@ -26,8 +26,8 @@ fn describe_loss(user: Option<u32>, cause: Option<LossCause>, count: u64) -> Str
              for a time, and any of their regions can be wrong"
         ),
         Some(LossCause::Removed) => format!(
-            "the marks of a program of {whose} are missing, because its shared file was removed \
-             before the recording began, as at a logout; record as root, or start the program again"
+            "the marks of a program of {whose} are missing, because its shared file was removed, \
+             as at a logout, and could not be opened; record as root, or start the program again"
         ),
         Some(LossCause::TooManyFiles) => format!(
             "marks of {whose} are missing, because there were too many shared files; name a new \

@@ -2,26 +2,54 @@
 
 //! Files of marks that have been removed, as logind does at a logout. Programs go on using them.
 
-use nix::libc::{fcntl, F_SETLEASE, F_WRLCK, O_PATH, SIGURG};
+use nix::libc::{fcntl, F_SETLEASE, F_UNLCK, F_WRLCK, O_PATH, SIGURG};
 use procfs::process::all_processes;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// The crate `libc` lacks it.
 const F_SETSIG: i32 = 10;
 
-/// Returns whether `file` is certain to be open or mapped nowhere else. Close it if so.
+/// Returns whether `file` is certain to be open or mapped nowhere else.
 pub(crate) fn is_abandoned(file: &File) -> bool {
     let descriptor = file.as_raw_fd();
     // The kernel grants a write lease only to a file's last user. If the lease is broken, it sends
-    // a signal, and the default one would end us.
-    // SAFETY: The descriptor is open, and neither command takes a pointer.
-    unsafe {
-        fcntl(descriptor, F_SETSIG, SIGURG) == 0 && fcntl(descriptor, F_SETLEASE, F_WRLCK) == 0
-    }
+    // a signal, and the default one would end us. While it lasts, no other recorder can read.
+    let steps = [
+        (F_SETSIG, SIGURG),
+        (F_SETLEASE, F_WRLCK),
+        (F_SETLEASE, F_UNLCK),
+    ];
+    // SAFETY: The descriptor is open, and none of the steps takes a pointer.
+    let succeeds = |(step, value): (i32, i32)| unsafe { fcntl(descriptor, step, value) == 0 };
+    steps.into_iter().all(succeeds)
+}
+
+/// Returns a descriptor of what `link` leads to that does not count as a use of it.
+fn handle(link: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(O_PATH).open(link)
+}
+
+fn link_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Returns a descriptor that keeps `file` from being freed, but not from being abandoned.
+pub(crate) fn handle_of(file: &File) -> io::Result<File> {
+    handle(&link_of(file))
+}
+
+/// Waits just long enough for another recorder's [`is_abandoned`], since the owner can have a lease too.
+pub(crate) fn reopen(handle: &File) -> io::Result<File> {
+    let open = || super::options(0).open(link_of(handle));
+    open().or_else(|_| {
+        std::thread::sleep(Duration::from_millis(2));
+        open()
+    })
 }
 
 /// A removed file that a process has mapped.
@@ -74,17 +102,12 @@ impl Mapping {
     /// Opens what a `link` in `/proc` leads to, if that is the file.
     fn open_link(&self, link: &Path) -> Option<File> {
         // A descriptor can be of anything, and opening a device can have effects.
-        let handle = File::options()
-            .read(true)
-            .custom_flags(O_PATH)
-            .open(link)
-            .ok()?;
+        let handle = handle(link).ok()?;
         let found = handle.metadata().ok()?;
         if !found.is_file() || found.ino() != self.inode || found.nlink() > 0 {
             return None;
         }
-        let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-        super::options(0).open(path).ok()
+        reopen(&handle).ok()
     }
 }
 

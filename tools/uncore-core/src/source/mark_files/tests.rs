@@ -43,21 +43,58 @@ fn a_reader_that_was_held_up_reports_a_loss_if_a_program_marks() {
 }
 
 #[test]
-fn a_removed_file_is_followed_until_its_last_program_ends() {
-    let directory = tempfile::tempdir().unwrap();
-    let mut files = MarkFiles::start_in(directory.path().into());
-    let program = layout::open(directory.path(), files.own).unwrap();
-    fs::remove_file(files.usual_path(files.own)).unwrap();
-    files.read();
-    assert_eq!(files.files.len(), 2);
-    drop(program);
-    // Another test's child has the descriptor too, until it runs its program.
-    let is_released = |_| {
+fn each_recorder_follows_a_removed_file_until_its_last_program_ends() {
+    for count in [1, 2] {
+        let directory = tempfile::tempdir().unwrap();
+        let start = |_| MarkFiles::start_in(directory.path().into());
+        let mut recorders = Vec::from_iter((0..count).map(start));
+        let own = recorders[0].own;
+        let program = layout::open(directory.path(), own).unwrap();
+        fs::remove_file(recorders[0].usual_path(own)).unwrap();
+        for files in &mut recorders {
+            files.read();
+            assert_eq!(files.files.len(), 2);
+        }
+        let write = |bytes: &[u8], at: usize| program.write_all_at(bytes, at as u64).unwrap();
+        let slot = offset_of!(Ring, slots);
+        write(&1u64.to_ne_bytes(), offset_of!(Ring, marks));
+        write(&1u64.to_ne_bytes(), slot + offset_of!(Slot, stamp));
+        write(&[BEGIN], slot + offset_of!(Slot, kind));
+        drop(program);
+        let mut marks = 0;
+        // Another test's child has the descriptor too, until it runs its program.
+        let is_released = |_| {
+            std::thread::sleep(Duration::from_millis(10));
+            for files in &mut recorders {
+                marks += files.read().list.len();
+            }
+            recorders.iter().all(|files| files.files.len() == 1)
+        };
+        assert!((0..1000).any(is_released));
+        assert_eq!(marks, count);
+    }
+}
+
+#[test]
+fn a_removed_file_that_cannot_be_reopened_is_reported_and_let_go() {
+    let directory = File::open("/").unwrap();
+    let mut file = MarkFile::new(removed::handle_of(&directory).unwrap(), None);
+    (file.is_removed, file.is_closed) = (true, true);
+    let mut marks = Marks::default();
+    assert!(!file.visit(&mut marks));
+    assert_eq!(marks.losses, [((None, LossCause::Removed), 1)].into());
+}
+
+#[test]
+fn a_recorder_that_finds_a_file_abandoned_does_not_shut_out_another() {
+    let handle = removed::handle_of(&tempfile::tempfile().unwrap()).unwrap();
+    let file = removed::reopen(&handle).unwrap();
+    let is_abandoned = |_| {
         std::thread::sleep(Duration::from_millis(10));
-        files.read();
-        files.files.len() == 1
+        removed::is_abandoned(&file)
     };
-    assert!((0..1000).any(is_released));
+    assert!((0..1000).any(is_abandoned));
+    removed::reopen(&handle).unwrap();
 }
 
 /// An input is steps of four words. Most are the start of a slot, which goes where its stamp says.
