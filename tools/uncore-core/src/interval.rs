@@ -184,6 +184,14 @@ impl Totals {
         }
     }
 
+    /// Joins all but the heaviest thousand or two of the processes that have ended, so that a sum over
+    /// a long time stays small. Their reads stay with their cgroups, or beyond 16,384 with their owners.
+    pub fn join_ended_processes(&mut self) {
+        if let Some(tasks) = &mut self.sum.tasks {
+            tasks.join_ended();
+        }
+    }
+
     /// Adds `next` in one quick pass, unless a counter has waited or a sum could overflow. Returns
     /// whether it has.
     #[inline]

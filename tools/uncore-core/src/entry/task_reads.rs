@@ -14,6 +14,8 @@ use std::sync::Arc;
 
 /// The most pairs of a process and a cgroup that a sum keeps apart.
 pub(crate) const MOST_TASKS: usize = 32 * 1024;
+/// How many ended processes [`TaskReads::join_ended`] keeps apart. Each takes over 2 KiB.
+const MOST_ENDED: usize = 1024;
 
 /// Returns why a task's reads are only an estimate. The sums with event 0x72 are exactly those that
 /// cannot tell remote reads, and that is all that a recording says about its events.
@@ -125,6 +127,16 @@ fn join_lightest(
         }
     }
     joined
+}
+
+/// Keeps fewer than half of [`MOST_TASKS`] apart. Cgroups are joined within their owners first, since
+/// those sums must outlast any churn.
+fn join_cgroups(kept: &mut ByCgroup) {
+    let rest = join_lightest(std::mem::take(kept), MOST_TASKS / 8, kept, of_whole_owners);
+    let rest = join_lightest(rest, MOST_TASKS / 4, kept, of_namespaces);
+    for (cgroup, reads) in join_lightest(rest, MOST_TASKS / 32, kept, of_kinds) {
+        *kept.entry(cgroup).or_default() += reads;
+    }
 }
 
 /// Returns the labels that keep every owner's sum exact.
@@ -253,12 +265,39 @@ impl TaskReads {
             .sum()
     }
 
+    /// Joins the lightest of the processes that have ended, for a reader that ranks only the heaviest.
+    /// Their reads stay with their cgroups, up to half of [`MOST_TASKS`].
+    pub(crate) fn join_ended(&mut self) {
+        let ended = || self.processes.iter().filter(|(_, each)| each.has_exited);
+        if ended().count() <= 2 * MOST_ENDED {
+            return;
+        }
+        let weigh = |(&number, process): (&u64, &Process)| (Reverse(process.total().bytes), number);
+        let mut ranked = Vec::from_iter(ended().map(weigh));
+        ranked.sort_unstable();
+        let mut others = self.take_others();
+        for (_, number) in &ranked[MOST_ENDED..] {
+            others.add(&self.processes.remove(number).unwrap_or_default());
+        }
+        if others.reads.len() > MOST_TASKS / 2 {
+            join_cgroups(&mut others.reads);
+        }
+        self.processes.insert(OTHERS_NUMBER, others);
+    }
+
+    fn take_others(&mut self) -> Process {
+        Process {
+            name: OTHERS.into(),
+            ..self.processes.remove(&OTHERS_NUMBER).unwrap_or_default()
+        }
+    }
+
     /// Joins processes to keep within [`MOST_TASKS`]: the ended and the lightest first.
     pub(crate) fn limit(&mut self) {
         if self.size() <= MOST_TASKS {
             return;
         }
-        let mut others = self.processes.remove(&OTHERS_NUMBER).unwrap_or_default();
+        let mut others = self.take_others();
         let mut size = self.size();
         let mut numbers: Vec<u64> = self.processes.keys().copied().collect();
         numbers.sort_by_cached_key(|number| {
@@ -273,15 +312,7 @@ impl TaskReads {
             size -= process.reads.len();
             others.add(&process);
         }
-
-        // Cgroups are joined within their owners first, since those sums must outlast any churn.
-        let kept = &mut others.reads;
-        let rest = join_lightest(std::mem::take(kept), MOST_TASKS / 8, kept, of_whole_owners);
-        let rest = join_lightest(rest, MOST_TASKS / 4, kept, of_namespaces);
-        for (cgroup, reads) in join_lightest(rest, MOST_TASKS / 32, kept, of_kinds) {
-            *kept.entry(cgroup).or_default() += reads;
-        }
-        others.name = OTHERS.into();
+        join_cgroups(&mut others.reads);
         self.processes.insert(OTHERS_NUMBER, others);
     }
 }

@@ -47,6 +47,13 @@ impl User {
         self.reads.bytes.saturating_add(written.unwrap_or(0))
     }
 
+    /// Returns whether it stands for the light processes that were joined.
+    pub fn is_joined(&self) -> bool {
+        let is_others = |name: &str| name.strip_prefix("0:") == Some(OTHERS);
+        matches!(self.scope.labels(), [.., (kind, LabelValue::Text(name))]
+            if *kind == Label::PROCESS && is_others(name))
+    }
+
     /// Returns whether `scope` is that of the tasks outside all pods or jobs, or not known to be in one.
     pub fn is_outside(scope: &Scope) -> bool {
         let is_text = |text: &str| [Self::NONE, UNKNOWN].contains(&text);
@@ -134,7 +141,12 @@ impl Part<'_> {
     fn rank(&self, kind: &Label) -> impl Ord + '_ {
         let is_cgroup = *kind == Label::CGROUP;
         let labels = self.cgroup.owner.labels().count();
-        let bytes = if is_cgroup { 0 } else { self.bytes };
+        let is_joined = *kind != Label::PROCESS && self.process.name == OTHERS;
+        let bytes = if is_cgroup || is_joined {
+            0
+        } else {
+            self.bytes
+        };
         (bytes, labels, &self.cgroup.name)
     }
 
@@ -320,6 +332,33 @@ mod tests {
         );
         let lightest = &listed(&tasks, Label::CGROUP)[3];
         assert!(lightest.contains(" 11 Kubernetes pod shop/db-0, "));
+    }
+
+    #[test]
+    fn a_job_is_named_after_a_process_even_if_the_joined_ones_read_more() {
+        let mut sum = tasks(1, (0..3000).map(|_| (in_job(850, 0), 64)));
+        for process in sum.processes.values_mut() {
+            (process.name, process.has_exited) = ("cc1".into(), true);
+        }
+        sum.join_ended();
+        assert!(sum.users(&Label::PROCESS)[0].is_joined());
+        let job = &sum.users(&Label::JOB)[0];
+        assert_eq!(
+            (job.name.as_deref(), job.reads.bytes),
+            (Some("cc1"), 3000 * 64)
+        );
+    }
+
+    #[test]
+    fn cgroups_of_ended_processes_are_joined_within_their_owners() {
+        const COUNT: u64 = 20_000;
+        let mut sum = tasks(1, (1..=COUNT).map(|step| (in_job(850, step), 64)));
+        for process in sum.processes.values_mut() {
+            process.has_exited = true;
+        }
+        sum.join_ended();
+        assert!(sum.size() < MOST_TASKS / 2);
+        assert_eq!(sum.users(&Label::JOB)[0].reads.bytes, COUNT * 64);
     }
 
     #[test]

@@ -32,7 +32,8 @@ pub enum Delivery {
     /// Only their sum over the run matters.
     Totals,
     /// Whenever it calls [`Monitor::hurry`](crate::Monitor::hurry), and at least once a period.
-    /// The intervals that it has not asked for can lack the tasks, which a later one then has.
+    /// The intervals that it has not asked for can lack the tasks, which a later one then has. If
+    /// thousands of processes end meanwhile, the lightest are [joined](crate::User::is_joined).
     OnDemand,
 }
 

@@ -361,6 +361,7 @@ impl Tasks {
         state.drain();
         state.conclude(time.saturating_sub(self.concluded_at));
         state.resolve();
+        state.reads.join_ended();
         self.concluded_at = time;
     }
 

@@ -6,6 +6,7 @@ mod counters;
 mod histogram;
 mod info;
 mod nodes;
+mod ranking;
 pub mod server;
 mod totals;
 mod usage;

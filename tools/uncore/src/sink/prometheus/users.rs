@@ -1,21 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A bounded number of series for each list of users: the heaviest, and the rest together.
-//!
-//! A scrape gives the bytes since the last one either to a user's own series or to the rest, and
-//! never moves them afterwards. So no total falls, and every rate is true.
+//! The series of each list of users, and of the traffic that none of them accounts for.
 
+use super::ranking::{Increase, Ranking};
 use super::usage::UsageSeries;
 use super::{label, work, Family, Labels, Page, GAP};
 use std::collections::BTreeMap;
 use uncore_core::analysis::{Evaluator, Row};
 use uncore_core::catalogue;
 use uncore_core::{Interval, Label, Owner, Reads, Selection, TaskReads, Totals};
-
-/// How many users of each kind keep their totals while they are not among the heaviest.
-const REMEMBERED: usize = 4096;
-/// What a scrape leaves of a user's weight, so that a pause does not cost it its series.
-const DECAY: f64 = 0.75;
 
 /// The share of a scrape's reads by which tasks can be ahead, being read a moment later.
 const SKEW: f64 = 0.01;
@@ -133,93 +126,47 @@ const LOST: Family = (
     "Records of context switches that were lost.",
 );
 
-#[derive(Default)]
-struct User {
-    total: Reads,
-    /// Since the last scrape.
-    new: Reads,
-    weight: f64,
-    /// It stands for the tasks outside all pods or jobs, which must not pass for the lighter ones.
-    is_outside: bool,
-}
-
-/// The users of one list.
-#[derive(Default)]
-struct Ranking {
-    users: BTreeMap<Labels, User>,
-    rest: Reads,
-}
-
-impl Ranking {
-    /// Returns the user with these `labels`. A job whose user turns up late stays one series.
-    fn user(&mut self, labels: Labels) -> &mut User {
-        let earlier = match labels.split_last() {
-            Some(((name, _), rest)) if name == Owner::USER => self.users.remove(rest),
-            _ => None,
-        };
-        let user = self.users.entry(labels);
-        user.or_insert_with(|| earlier.unwrap_or_default())
-    }
-
-    /// Gives out the new bytes, and returns the totals of the `most` heaviest users.
-    fn settle(&mut self, most: usize) -> Vec<(Labels, Reads)> {
-        let mut users = Vec::from_iter(std::mem::take(&mut self.users));
-        for (_, user) in &mut users {
-            user.weight = (user.new.bytes as f64).max(user.weight * DECAY);
-        }
-        users.sort_by(|(_, a), (_, b)| b.weight.total_cmp(&a.weight));
-        users.sort_by_key(|(_, user)| !user.is_outside);
-        let most = most + users.iter().filter(|(_, user)| user.is_outside).count();
-        for (rank, (_, user)) in users.iter_mut().enumerate() {
-            let total = if rank < most {
-                &mut user.total
-            } else {
-                &mut self.rest
-            };
-            *total += std::mem::take(&mut user.new);
-        }
-        let heaviest = users.iter().take(most);
-        let heaviest = heaviest
-            .map(|(labels, user)| (labels.clone(), user.total))
-            .collect();
-        // One that has never had a series has nothing to lose.
-        let kept = users.into_iter().filter(|(_, user)| user.total.bytes > 0);
-        self.users = kept.take(REMEMBERED).collect();
-        heaviest
-    }
-}
-
 impl List {
+    /// Returns what `reads` add to each of a user's counters.
+    fn increases(&self, reads: &Reads, has_remote: bool) -> Vec<Increase> {
+        let mut all = vec![((self.read, None), reads.bytes as f64)];
+        all.extend(has_remote.then_some(((self.remote, None), reads.remote_bytes as f64)));
+        if let Some(family) = self.by_socket {
+            let each = reads.sockets.each();
+            all.extend(each.map(|(socket, bytes)| ((family, Some(socket)), bytes as f64)));
+        }
+        let amounts = work::amounts(&self.kind, reads);
+        all.extend(amounts.map(|(family, amount)| ((family, None), amount)));
+        all
+    }
+
     /// Adds what `tasks` have read to `ranking`, and writes the series of the `most` heaviest users.
     fn write(&self, tasks: &TaskReads, ranking: &mut Ranking, most: usize, page: &mut Page) {
         let mut latest = BTreeMap::<Labels, Reads>::new();
         for mut user in tasks.users(&self.kind) {
             // The two counters are read one after the other, so the part can be a little ahead.
             user.reads.remote_bytes = user.reads.remote_bytes.min(user.reads.bytes);
+            let mut scaled = user.reads;
+            scaled.work = scaled.work.scaled_up();
+            if user.is_joined() {
+                ranking.add_to_rest(scaled);
+                continue;
+            }
             let labels = labels_of(&user, &self.kind);
             *latest.entry(labels.clone()).or_default() += user.reads;
-            user.reads.work = user.reads.work.scaled_up();
-            let known = ranking.user(labels);
-            known.new += user.reads;
-            known.is_outside = uncore_core::User::is_outside(&user.scope);
+            ranking.add(labels, scaled, uncore_core::User::is_outside(&user.scope));
         }
-        let mut series = ranking.settle(most);
-        series.push((vec![label(self.rest.0, self.rest.1)], ranking.rest));
-        for (labels, reads) in series {
-            work::write_totals(page, &self.kind, &labels, &reads);
+        let rest = vec![label(self.rest.0, self.rest.1)];
+        let increases = |reads: &Reads| self.increases(reads, tasks.has_remote);
+        for (labels, counters) in ranking.settle(most, rest, increases) {
             if let Some(latest) = latest.get(&labels) {
                 work::write_ratios(page, &self.kind, &labels, latest);
             }
-            if tasks.has_remote {
-                page.set(self.remote, labels.clone(), reads.remote_bytes as f64);
+            for ((family, socket), total) in counters {
+                let mut labels = labels.clone();
+                labels.extend(socket.map(|socket| label("socket", socket)));
+                page.set(family, labels, total);
             }
-            if let Some(family) = self.by_socket {
-                for (socket, bytes) in reads.sockets.each() {
-                    let labels = [&labels[..], &[label("socket", socket)]].concat();
-                    page.set(family, labels, bytes as f64);
-                }
-            }
-            page.set(self.read, labels, reads.bytes as f64);
         }
     }
 }
@@ -282,6 +229,9 @@ impl Users {
 
     pub(super) fn add(&mut self, interval: &Interval) {
         self.pending.add(interval);
+        if interval.tasks.is_some() {
+            self.pending.join_ended_processes();
+        }
     }
 
     pub(super) fn write(&mut self, page: &mut Page, selection: &Selection) {
@@ -373,12 +323,14 @@ mod tests {
     fn work_has_counters_and_the_ratio_since_the_last_scrape() {
         let mut users = Users::new(vec![Label::CGROUP], 1);
         let mut scrape = |work| {
-            let mut reads = Reads::new(64, 0);
+            // One that works within the caches keeps its totals too.
+            let mut reads = Reads::new(0, 0);
             reads.work = work;
             let mut process = Process::default();
             process.reads = [(Cgroup::new("/a".into(), None), reads)].into();
             let mut interval = Interval::default();
             let tasks = interval.tasks.insert(TaskReads::default());
+            (tasks.has_counted, tasks.covered) = (true, 1);
             tasks.processes.insert(1, process);
             users.add(&interval);
             let mut page = Page::default();
@@ -487,14 +439,49 @@ mod tests {
     }
 
     #[test]
-    fn a_job_keeps_its_total_when_its_user_turns_up() {
-        let mut ranking = Ranking::default();
-        let job = label(Owner::JOB, 850);
-        let named = vec![job.clone(), label(Owner::USER, "ada")];
-        ranking.user(vec![job]).new += Reads::new(1, 0);
-        ranking.settle(5);
-        ranking.user(named.clone()).new += Reads::new(10, 0);
-        assert_eq!(ranking.settle(5), [(named, Reads::new(11, 0))]);
+    fn totals_go_on_rising_beyond_64_bits() {
+        let mut users = Users::new(vec![Label::PROCESS], 1);
+        for scrapes in 1..=8 {
+            let series = scrape(&mut users, &[1 << 63, 1 << 62]);
+            let lighter = f64::from(scrapes) * 2f64.powi(62);
+            let expected = [("1:".into(), 2.0 * lighter), ("other".into(), lighter)];
+            assert_eq!(series, expected.into());
+        }
+    }
+
+    #[test]
+    fn processes_that_end_between_scrapes_take_little_memory_and_lose_no_byte() {
+        const COUNT: u64 = 20_000;
+        let mut users = Users::new(vec![Label::PROCESS, Label::CGROUP], 2);
+        let cgroups = ["/even", "/odd"].map(|path| Cgroup::new(path.into(), None));
+        for first in (1..=COUNT).step_by(500) {
+            let mut interval = Interval::default();
+            let tasks = interval.tasks.insert(TaskReads::default());
+            for number in first..first + 500 {
+                let process = tasks.processes.entry(number).or_default();
+                process.pid = number as u32;
+                process.has_exited = true;
+                let reads = Reads::new(if number <= 2 { 100 } else { 1 }, 0);
+                process.reads = [(cgroups[number as usize % 2].clone(), reads)].into();
+            }
+            users.add(&interval);
+            assert!(users.pending.sum().tasks.as_ref().unwrap().processes.len() < 2100);
+        }
+        let mut page = Page::default();
+        users.write(&mut page, &Selection::default());
+        let series = |list: &List| {
+            let series = page.counters[&list.read].iter();
+            Vec::from_iter(series.map(|(labels, &bytes)| (&*labels[0].1, bytes as u64)))
+        };
+        let (processes, half) = (
+            [("1:", 100), ("2:", 100), ("other", COUNT - 2)],
+            COUNT / 2 + 99,
+        );
+        assert_eq!(series(&LISTS[0]), processes);
+        assert_eq!(
+            series(&LISTS[1]),
+            [("/even", half), ("/odd", half), ("other", 0)]
+        );
     }
 
     #[test]

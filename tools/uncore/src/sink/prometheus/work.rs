@@ -35,11 +35,13 @@ fn figures(reads: &Reads) -> impl Iterator<Item = (&'static Metric, f64)> {
     figures.filter(|(metric, _)| !matches!(metric.formula, Formula::PerSecond(_)))
 }
 
-/// Writes the counters of a user whose work adds up to that in `total`.
-pub(super) fn write_totals(page: &mut Page, kind: &Label, labels: &Labels, total: &Reads) {
-    for (metric, value) in figures(total).filter(|(metric, _)| metric.is_additive()) {
-        page.set(family(kind, metric), labels.clone(), value);
-    }
+/// Returns the counters of a user of this `kind`, with what the work beside `reads` adds to each.
+pub(super) fn amounts<'a>(
+    kind: &'a Label,
+    reads: &'a Reads,
+) -> impl Iterator<Item = (Family, f64)> + 'a {
+    let additive = figures(reads).filter(|(metric, _)| metric.is_additive());
+    additive.map(|(metric, value)| (family(kind, metric), value))
 }
 
 /// Writes the gauges of a user who has done the `latest` work since the last scrape.
