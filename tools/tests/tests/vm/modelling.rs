@@ -212,21 +212,23 @@ fn pqos_reads_the_streamers_rates_and_limits_one() {
         let said = guest.sh(&format!(
             "pqos() {{ command pqos --iface={interface} \"$@\"; }}
              measure() {{ pqos -m 'all:0;all:4' -t 1 -u csv | tail -n 2 | grep -oE '(,[0-9.]+){{3}}$' | tr , ' '; }}
-             taskset -c 0 model streamer 10GB/s & taskset -c 4 model streamer 2GB/s --remote &
+             taskset -c 0 model streamer 10GB/s & near=$!
+             taskset -c 4 model streamer 2GB/s --remote & far=$!
              measure; {{ pqos -e mba:1=8; pqos -a core:1=0; }} >/dev/null; measure
-             pqos -R >/dev/null; kill $(jobs -p); wait"
+             pqos -R >/dev/null; kill $near $far; wait"
         ));
         // Each row has KiB of occupancy, and local and remote MiB a second.
         let [near, far] = [10e9, 2e9].map(|rate| rate / f64::from(1 << 20));
         let remote = [1024.0, 0.0, far];
-        let expected = [[1024.0, near, 0.0], remote, [1024.0, 1024.0, 0.0], remote].concat();
+        let expected = [[1024.0, near, 0.0], remote, [1024.0, 1024.0, 0.0], remote];
         let found = numbers(&said);
-        assert_eq!(found.len(), expected.len(), "{said}");
-        for (found, expected) in found.into_iter().zip(expected) {
-            assert!(
-                (found - expected).abs() <= expected / 100.0,
-                "{interface}: {said}"
-            );
+        assert_eq!(found.len(), 3 * expected.len(), "{said}");
+        for (found, [occupancy, local, remote]) in found.chunks(3).zip(expected) {
+            // Remote is the total less the local count, and a streamer's step can fall between the reads.
+            let is_right = (found[0] - occupancy).abs() <= occupancy / 100.0
+                && (found[1] - local).abs() <= local / 100.0
+                && (found[2] - remote).abs() <= (local + remote) / 100.0;
+            assert!(is_right, "{interface}: {said}");
         }
     }
 }
